@@ -1,0 +1,37 @@
+"""Randomized Double DQN and Unity's Banana task for Stable-Baselines3. Importing this registers the environments."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from sb3_banana.ddqn import DoubleDQN
+    from sb3_banana.zoo import register_with_zoo
+
+__version__ = "0.1.0"
+__all__ = ["DoubleDQN", "register_with_zoo"]
+
+# Imported on first use, so that making an environment does not load torch.
+_HOMES = {
+    "DoubleDQN": "sb3_banana.ddqn",
+    "register_with_zoo": "sb3_banana.zoo",
+}
+_ENTRY_POINTS = {
+    "Banana-v0": "sb3_banana.envs.banana:BananaEnv",
+    "BananaMemory-v0": "sb3_banana.envs.memory:make_memory_env",
+    "VisualBanana-v0": "sb3_banana.envs.visual:VisualBananaEnv",
+}
+
+for _env_id, _entry_point in _ENTRY_POINTS.items():
+    gymnasium.register(_env_id, _entry_point, reward_threshold=13.0)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

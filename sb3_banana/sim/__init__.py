@@ -1,0 +1,1 @@
+"""A simulator of Udacity's Banana scene, in NumPy and Numba alone."""
