@@ -1,0 +1,45 @@
+"""What every benchmark needs: a line on the machine, tables, and Zoo runs that are not repeated."""
+
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+PACKAGES = ("sb3-banana", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
+
+
+def describe_machine(*more_packages: str) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    processor = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.processor())
+    versions = ", ".join(f"{name} {version(name)}" for name in (*PACKAGES, *more_packages))
+    return f"{processor}, {os.cpu_count()} cores, {platform.system()}; Python {platform.python_version()}, {versions}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In Markdown, ready for the docs."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+
+
+def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) -> Path:
+    """Train one seed with Zoo on one thread, unless ``folder`` already holds that run, and return its run folder.
+
+    ``cpu_seconds.txt`` in the run folder holds the processor time of the whole command.
+    """
+    logs = folder / f"seed{seed}"
+    finished = f"{algo}/*/{env_id}.zip"
+    if not any(logs.glob(finished)):
+        logs.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "rl_zoo3.train", "--algo", algo, "--env", env_id, "--seed", str(seed)]
+        command += ["-f", str(logs), "--num-threads", "1", "--eval-freq", "-1", "--log-interval", "100", *arguments]
+        before = os.times()
+        with (logs / "output.txt").open("w") as output:
+            subprocess.run(command, stdout=output, stderr=subprocess.STDOUT, check=True)
+        after = os.times()
+        seconds = after.children_user + after.children_system - before.children_user - before.children_system
+        next(logs.glob(finished)).with_name("cpu_seconds.txt").write_text(f"{seconds:.1f}\n")
+    return next(logs.glob(finished)).parent
