@@ -1,0 +1,33 @@
+"""Writing a file so that a kill or a full disk leaves the previous one whole."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedWriter
+from pathlib import Path
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
+    """Yield a binary file that takes the place of ``path`` only once it is complete. Missing folders are made."""
+    target = Path(path).resolve()  # write through a link, as open() would
+    if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+        with target.open("wb") as file:
+            yield file
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
