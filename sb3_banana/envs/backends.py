@@ -1,5 +1,6 @@
 """What stands behind an environment: the simulator, or a real player."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -7,6 +8,10 @@ import numpy as np
 
 from sb3_banana.sim.scene import EPISODE_STEPS
 from sb3_banana.sim.world import World
+from sb3_banana.unity.builds import Build, find_build
+from sb3_banana.unity.player import Launch, Player, PlayerError
+
+BACKENDS = ("simulator", "api4", "mlagents")
 
 
 class Backend(Protocol):
@@ -52,3 +57,99 @@ class Simulator:
 
     def close(self) -> None:
         pass
+
+
+class RealPlayer:
+    """A Unity player, launched again whenever that is the only way: for a new seed, after a failure, against a leak.
+
+    The first launch happens at once, so that a wrong player is refused before anything is built on it.
+
+    :param name: ``"api4"`` or ``"mlagents"``.
+    :param launch: How to start the player.
+    :param relaunch_every: Episodes that one process plays, or 0 for no limit.
+    :param convert: Turns what the player sends into an observation.
+    """
+
+    def __init__(
+        self, name: str, launch: Launch, relaunch_every: int, convert: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        self.name = name
+        self.launch = launch
+        self.relaunch_every = relaunch_every
+        self.convert = convert
+        self._player: Player | None = self._start(None)
+        self.observation_shape, self.n_actions = self._player.observation_shape, self._player.n_actions
+        self._later_seeds = np.random.default_rng()
+        self._episodes = self._yellow = self._blue = 0
+
+    def _start(self, seed: int | None) -> Player:
+        if self.name == "api4":
+            from sb3_banana.unity.api4 import Api4Player
+
+            return Api4Player(self.launch, seed)
+        from sb3_banana.unity.mlagents import MlAgentsPlayer
+
+        return MlAgentsPlayer(self.launch, seed)
+
+    def reset(self, seed: int | None) -> np.ndarray:
+        if seed is not None:
+            self._later_seeds = np.random.default_rng(seed)
+        elif self._player is None or 0 < self.relaunch_every <= self._episodes:
+            seed = int(self._later_seeds.integers(2**31))  # the same seed again would repeat the same layouts
+        try:
+            if self._player is None or (seed is not None and not self._player.try_seed(seed)):
+                self.close()
+                self._player = self._start(seed)
+            observation = self._player.reset()
+        except BaseException:  # Ctrl-C too: it leaves a message unanswered
+            self.close()
+            raise
+        self._episodes += 1
+        self._yellow = self._blue = 0
+        return self.convert(observation)
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._player is None:
+            raise PlayerError("The player was stopped in the middle of an episode. Call reset() to launch it again.")
+        try:
+            observation, reward, terminated, truncated = self._player.step(action)
+        except BaseException:
+            self.close()
+            raise
+        # A player reports only a step's sum, so a yellow and a blue banana eaten in the same step go uncounted.
+        self._yellow += max(round(reward), 0)
+        self._blue += max(-round(reward), 0)
+        info = {"yellow": self._yellow, "blue": self._blue} if terminated or truncated else {}
+        return self.convert(observation), reward, terminated, truncated, info
+
+    def close(self) -> None:
+        player, self._player, self._episodes = self._player, None, 0
+        if player is not None:
+            player.close()
+
+
+def choose_backend(
+    executable: str | os.PathLike[str] | None, backend: str | None, variable: str
+) -> tuple[str, Build | None]:
+    """The name of the back end that these options ask for, and its player if it has one.
+
+    :param variable: The environment variable that holds the default of ``executable``.
+    """
+    if backend not in (None, *BACKENDS):
+        raise ValueError(f"backend must be None or one of {', '.join(map(repr, BACKENDS))}, not {backend!r}.")
+    if executable is not None:
+        if not isinstance(executable, str | os.PathLike):
+            raise ValueError(f"executable must be the path of a player, not {executable!r}.")
+        if backend == "simulator":
+            raise ValueError("backend='simulator' runs no player. Leave out either it or executable.")
+        build = find_build(executable)
+    elif backend != "simulator" and os.environ.get(variable):
+        try:
+            build = find_build(os.environ[variable])
+        except PlayerError as error:
+            raise PlayerError(f"{error} (The path comes from {variable}; unset that for the simulator.)") from None
+    elif backend in (None, "simulator"):
+        return "simulator", None
+    else:
+        raise ValueError(f"backend={backend!r} needs a player: give executable= or set {variable}.")
+    return backend or build.backend(), build

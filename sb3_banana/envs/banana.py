@@ -1,26 +1,54 @@
 """``Banana-v0``."""
 
+import inspect
+import math
 import operator
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_banana.envs.backends import Backend, Simulator
+from sb3_banana.envs.backends import Backend, RealPlayer, Simulator, choose_backend
 from sb3_banana.envs.symmetry import ray_symmetry
 from sb3_banana.sim import scene
 from sb3_banana.sim.scene import Action
 from sb3_banana.sim.world import World
+from sb3_banana.unity.player import Launch, PlayerError
 
 if TYPE_CHECKING:
     from sb3_banana.envs.viewer import Viewer
+
+DEFAULT_TIMEOUT = 60.0
+CAMERA_RELAUNCH_EPISODES = 25  # VisualBanana never frees a frame's texture, so its memory grows with every step
 
 
 def ray_space() -> spaces.Box:
     low, high = np.zeros(scene.OBSERVATION_SIZE, np.float32), np.ones(scene.OBSERVATION_SIZE, np.float32)
     low[scene.RIGHT_SPEED_INDEX :], high[scene.RIGHT_SPEED_INDEX :] = -scene.SPEED_LIMIT, scene.SPEED_LIMIT
     return spaces.Box(low, high, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Senses:
+    """What an environment observes. A subclass of ``BananaEnv`` changes that by overriding ``_senses``.
+
+    :param space: The observation space.
+    :param of_world: The observation of a simulated scene.
+    :param of_frame: The observation made from a real player's camera frame, 84 x 84 x 3 uint8. ``None`` for rays.
+    :param symmetry: Becomes the environment's ``mirror_symmetry``.
+    :param variable: The environment variable that holds the default of ``executable``.
+    """
+
+    space: spaces.Box
+    of_world: Callable[[World], np.ndarray]
+    of_frame: Callable[[np.ndarray], np.ndarray] | None
+    symmetry: Any
+    variable: str
 
 
 class BananaEnv(gym.Env[np.ndarray, Any]):
@@ -33,35 +61,87 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
     right and forward.
 
     :param render_mode: ``"rgb_array"``, or ``"human"`` for a window at real speed.
-    :param bite_slowdown: Simulator only. Whether eating a banana costs speed.
-    :param wall_friction: Simulator only. Whether walls brake an agent that slides along them.
+    :param executable: A real player to run in place of the simulator: its executable, its folder or its ``.app``. The
+        default is the environment variable ``SB3_BANANA_EXECUTABLE``.
+    :param backend: ``"api4"`` or ``"mlagents"`` says which kind of player it is, which is otherwise read from its
+        files. ``"simulator"`` ignores the environment variable.
+    :param timeout: Seconds to wait for a player to connect, and for each of its answers.
+    :param relaunch_every: Episodes after which a player is launched afresh, or 0 for never. The default is never for
+        rays, and 25 for the camera, whose player leaks memory.
+    :param bite_slowdown: Simulator only. Whether eating a banana costs speed, as it does by default.
+    :param wall_friction: Simulator only. Whether walls brake an agent that slides along them, as they do by default.
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": round(1 / scene.STEP_SECONDS)}  # noqa: RUF012
 
     def __init__(
-        self, render_mode: str | None = None, *, bite_slowdown: bool = True, wall_friction: bool = True, **unknown: Any
+        self,
+        render_mode: str | None = None,
+        *,
+        executable: str | os.PathLike[str] | None = None,
+        backend: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        relaunch_every: int | None = None,
+        bite_slowdown: bool | None = None,
+        wall_friction: bool | None = None,
+        **unknown: Any,
     ) -> None:
         if unknown:
-            raise ValueError(f"Unknown options {unknown}. The options are render_mode, bite_slowdown, wall_friction.")
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"render_mode must be 'human', 'rgb_array' or None, not {render_mode!r}.")
-        for name, value in (("bite_slowdown", bite_slowdown), ("wall_friction", wall_friction)):
-            if not isinstance(value, bool):
-                raise ValueError(f"{name} must be True or False, not {value!r}.")
+            raise ValueError(f"Unknown options {unknown}. The options are {', '.join(self._option_names())}.")
+        physics = {"bite_slowdown": bite_slowdown, "wall_friction": wall_friction}
+        switches = {name: value for name, value in physics.items() if value is not None}
+        _check_options(render_mode, timeout, relaunch_every, switches)
+        senses = self._senses()
         self.render_mode = render_mode
-        self.observation_space = ray_space()
-        self.action_space = spaces.Discrete(len(Action))
-        self.mirror_symmetry = ray_symmetry()
-        self.world: World | None = World(bite_slowdown, wall_friction)  # None on a real player
-        self._backend: Backend = Simulator(self.world)
-        self._n_actions = len(Action)
-        self._seeded = self._playing = False
+        self.observation_space = senses.space
+        self.mirror_symmetry = senses.symmetry
+        self.world: World | None = None  # stays None on a real player
         self.viewer: Viewer | None = None
-        if render_mode is not None:
+        self._n_actions = len(Action)
+        self._is_banana = True
+        self._seeded = self._playing = False
+
+        name, build = choose_backend(executable, backend, senses.variable)
+        self._backend: Backend
+        if build is None:
+            self.world = World(**switches)
+            self._backend = Simulator(self.world, senses.of_world)
+        elif switches:
+            raise ValueError(
+                f"Only the simulator takes {' and '.join(switches)}, but the player {build.executable} was chosen. "
+                "Leave out the option, or pass backend='simulator' and no executable."
+            )
+        else:
+            camera = senses.of_frame is not None
+            if relaunch_every is None:
+                relaunch_every = CAMERA_RELAUNCH_EPISODES if camera else 0
+            launch = Launch(build.executable, camera, watch=render_mode == "human", timeout=float(timeout))
+            self._backend = player = RealPlayer(name, launch, relaunch_every, senses.of_frame or np.asarray)
+            if not camera and (player.observation_shape, player.n_actions) != (senses.space.shape, len(Action)):
+                self._take_spaces_from(player)
+        self.action_space = spaces.Discrete(self._n_actions)
+
+        has_own_window = build is not None and render_mode == "human"
+        if render_mode is not None and self._is_banana and not has_own_window:
             from sb3_banana.envs import viewer  # training without pictures need not load what draws them
 
             self.viewer = viewer.Viewer(render_mode, self.world)
+
+    def _senses(self) -> Senses:
+        return Senses(ray_space(), World.observe, None, ray_symmetry(), "SB3_BANANA_EXECUTABLE")
+
+    @classmethod
+    def _option_names(cls) -> list[str]:
+        signatures = (inspect.signature(ancestor) for ancestor in cls.__mro__ if issubclass(ancestor, BananaEnv))
+        options = (option for signature in signatures for option in signature.parameters.values())
+        return list(dict.fromkeys(option.name for option in options if option.kind != option.VAR_KEYWORD))
+
+    def _take_spaces_from(self, player: RealPlayer) -> None:
+        """An ML-Agents 1.x player may hold another task, whose observations and actions we know only by number."""
+        self.observation_space = spaces.Box(-np.inf, np.inf, player.observation_shape, np.float32)
+        self._n_actions = player.n_actions
+        self.mirror_symmetry = None
+        self._is_banana = False
 
     @property
     def backend(self) -> str:
@@ -69,6 +149,8 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         return self._backend.name
 
     def get_action_meanings(self) -> list[str]:
+        if not self._is_banana:
+            return [f"ACTION_{index}" for index in range(self._n_actions)]
         return [action.name for action in Action]
 
     def reset(
@@ -102,10 +184,14 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
             index = -1
         if not 0 <= index < self._n_actions:
             names = ", ".join(f"{i} {name.lower()}" for i, name in enumerate(self.get_action_meanings()))
-            raise ValueError(f"The action must be an integer from 0 to {self._n_actions - 1} ({names}), not {action!r}.")
+            raise ValueError(
+                f"The action must be an integer from 0 to {self._n_actions - 1} ({names}), not {action!r}."
+            )
         return index
 
     def render(self) -> Any:
+        if self.render_mode == "rgb_array" and not self._is_banana:
+            raise PlayerError("Only Banana's rays can be drawn. To see this player, use render_mode='human'.")
         return None if self.viewer is None else self.viewer.render()
 
     def close(self) -> None:
@@ -113,3 +199,16 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self._backend.close()
         if self.viewer is not None:
             self.viewer.close()
+
+
+def _check_options(render_mode: object, timeout: Any, relaunch_every: Any, switches: dict[str, bool]) -> None:
+    if render_mode not in (None, *BananaEnv.metadata["render_modes"]):
+        raise ValueError(f"render_mode must be 'human', 'rgb_array' or None, not {render_mode!r}.")
+    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not 0 < float(timeout) < math.inf:
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    is_count = isinstance(relaunch_every, Integral) and not isinstance(relaunch_every, bool)
+    if relaunch_every is not None and not (is_count and relaunch_every >= 0):
+        raise ValueError(f"relaunch_every must be a number of episodes, or 0 for never, not {relaunch_every!r}.")
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise ValueError(f"{name} must be True or False, not {value!r}.")
