@@ -1,0 +1,67 @@
+"""Search spaces for Zoo's ``-optimize``.
+
+A sampler asks Optuna for a trial's parameters. Its converter turns them into the model's arguments, and is also what
+Zoo's ``--trial-id`` calls. Whatever is not sampled keeps its value from the YAML.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+Settings = dict[str, Any]
+Sampler = Callable[["Trial", int, int, Settings], Settings]
+Converter = Callable[[Settings], Settings]
+
+
+def _suggest_shared(trial: "Trial") -> None:
+    trial.suggest_float("learning_rate", 1e-4, 3e-3, log=True)
+    trial.suggest_float("one_minus_gamma", 0.005, 0.1, log=True)
+    trial.suggest_float("tau", 5e-4, 5e-2, log=True)
+    trial.suggest_categorical("batch_size", [32, 64, 128])
+    trial.suggest_categorical("train_freq", [2, 4, 8])
+    trial.suggest_categorical("n_steps", [1, 3, 5])
+    trial.suggest_categorical("layer_width", [64, 100, 128, 256])
+
+
+def _suggest_epsilon(trial: "Trial") -> None:
+    trial.suggest_float("one_minus_exploration_decay", 0.003, 0.1, log=True)
+    trial.suggest_float("exploration_final_eps", 0.002, 0.1, log=True)
+
+
+def convert(sampled: Settings) -> Settings:
+    """Turn a trial's parameters into arguments of ``DoubleDQN`` or ``Rainbow``."""
+    settings = dict(sampled)
+    # Values near 1 are sampled by their distance from it, on a log scale.
+    for name in ("gamma", "exploration_decay"):
+        if f"one_minus_{name}" in settings:
+            settings[name] = 1 - settings.pop(f"one_minus_{name}")
+    settings["policy_kwargs"] = {"net_arch": [settings.pop("layer_width")] * 2}
+    return settings
+
+
+def sample_ddqn(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
+    _suggest_shared(trial)
+    _suggest_epsilon(trial)
+    trial.suggest_categorical("target_rule", ["randomized", "double", "vanilla"])
+    return convert(trial.params)
+
+
+def sample_rainbow(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
+    _suggest_shared(trial)
+    trial.suggest_categorical("dueling", [True, False])
+    trial.suggest_categorical("n_atoms", [1, 21, 51])
+    if trial.suggest_categorical("prioritized", [True, False]):
+        trial.suggest_float("priority_alpha", 0.2, 0.7)
+    if trial.suggest_categorical("noisy", [True, False]):
+        trial.suggest_float("noisy_sigma", 0.1, 0.7)
+    else:
+        _suggest_epsilon(trial)
+    return convert(trial.params)
+
+
+SEARCH_SPACES: dict[str, tuple[Sampler, Converter]] = {
+    "ddqn": (sample_ddqn, convert),
+    "rainbow": (sample_rainbow, convert),
+}
