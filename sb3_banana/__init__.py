@@ -6,15 +6,25 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from sb3_banana.analysis.checkpoints import import_checkpoint
+    from sb3_banana.analysis.environment import make_env
+    from sb3_banana.analysis.evaluation import evaluate
+    from sb3_banana.analysis.pretrained import load_pretrained
     from sb3_banana.ddqn import DoubleDQN
+    from sb3_banana.rainbow import Rainbow
     from sb3_banana.zoo import register_with_zoo
 
 __version__ = "0.1.0"
-__all__ = ["DoubleDQN", "register_with_zoo"]
+__all__ = ["DoubleDQN", "Rainbow", "evaluate", "import_checkpoint", "load_pretrained", "make_env", "register_with_zoo"]
 
 # Imported on first use, so that making an environment does not load torch.
 _HOMES = {
     "DoubleDQN": "sb3_banana.ddqn",
+    "Rainbow": "sb3_banana.rainbow",
+    "evaluate": "sb3_banana.analysis.evaluation",
+    "import_checkpoint": "sb3_banana.analysis.checkpoints",
+    "load_pretrained": "sb3_banana.analysis.pretrained",
+    "make_env": "sb3_banana.analysis.environment",
     "register_with_zoo": "sb3_banana.zoo",
 }
 _ENTRY_POINTS = {

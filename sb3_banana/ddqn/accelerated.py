@@ -1,0 +1,83 @@
+"""Hands acting, storing and learning over to the fused path while it applies, and says which path runs."""
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+
+from sb3_banana.ddqn.configured import ConfiguredDQN
+from sb3_banana.ddqn.fused import allow_list
+
+if TYPE_CHECKING:
+    from sb3_banana.ddqn.fused.learner import FusedLearner
+
+
+class AcceleratedDQN(ConfiguredDQN):
+    fused: bool
+    _learner: "FusedLearner | None" = None
+    _path: str | None = None
+
+    def _choose_path(self) -> None:
+        from sb3_banana.ddqn.ddqn import DoubleDQN
+
+        obstacle = allow_list.obstacle(self, DoubleDQN)
+        self._learner = None
+        if obstacle is None:
+            from sb3_banana.ddqn.fused.learner import FusedLearner  # Numba takes a while to import
+
+            self._learner = FusedLearner(self)
+        path = "fused" if obstacle is None else f"torch ({obstacle})"
+        if path != self._path:
+            self._say(f"Update path: {path}")
+        self._path = path
+
+    def _fused_learner(self) -> "FusedLearner | None":
+        """The learner, freshly checked, or None if torch must run."""
+        if self._path is None or (self._learner is not None and self._learner.is_stale()):
+            self._choose_path()
+        return self._learner
+
+    def learn(self, *args: Any, **kwargs: Any) -> Any:
+        self._path = None
+        learner = self._fused_learner()
+        try:
+            with nullcontext() if learner is None else learner.limited_threads():
+                return super().learn(*args, **kwargs)
+        finally:
+            self._learner = self._path = None  # between runs a model may be changed, copied or pickled at will
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self._learner is None or self.num_timesteps < learning_starts:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        actions = self._explore(self._learner.greedy_actions(self._last_obs))  # type: ignore[arg-type]
+        return actions, actions
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        row = replay_buffer.pos
+        replay_buffer.timeouts[row] = 0  # add() may leave it alone, with a mark from end_episodes still in it
+        if self._learner is None or replay_buffer is not self._learner.buffer or True in dones.tolist():
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+            return
+        # In mid-episode there is no last observation to put back, so SB3's copies and conversions can be spared.
+        replay_buffer.observations[row] = self._last_original_obs = self._last_obs
+        replay_buffer.next_observations[row] = self._last_obs = new_obs
+        replay_buffer.actions[row, :, 0] = buffer_action
+        replay_buffer.rewards[row] = reward
+        replay_buffer.dones[row] = 0
+        replay_buffer.pos = (row + 1) % replay_buffer.buffer_size
+        replay_buffer.full = replay_buffer.full or replay_buffer.pos == 0
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_learner", "_path"]

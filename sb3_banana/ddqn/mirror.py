@@ -1,0 +1,57 @@
+"""Mirror augmentation: where a task is symmetric, the mirror image of a transition is a true transition too.
+
+The environment supplies the symmetry as its attribute ``mirror_symmetry``, three arrays ``(order, signs, actions)``.
+In the mirror, an observation reads ``observation[..., order] * signs`` and action ``a`` is ``actions[a]``.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
+
+
+class Mirror(NamedTuple):
+    order: np.ndarray
+    signs: np.ndarray
+    actions: np.ndarray
+
+
+def find_mirror(env: VecEnv) -> Mirror:
+    """The env's symmetry, for the observations that the network sees."""
+    space = env.observation_space
+    if not isinstance(space, spaces.Box) or not env.has_attr("mirror_symmetry"):
+        raise ValueError(
+            "mirror=True needs an environment with Box observations and a mirror_symmetry attribute, "
+            "the arrays (order, signs, actions). Add that attribute, or set mirror=False."
+        )
+    normalizer = unwrap_vec_normalize(env)
+    if normalizer is not None and normalizer.norm_obs:
+        raise ValueError("Running means are not symmetric, so mirror=True cannot go with normalized observations.")
+    order, signs, actions = map(np.asarray, env.get_attr("mirror_symmetry", [0])[0])
+    if len(space.shape) == 1 and unwrap_vec_wrapper(env, VecFrameStack) is not None:  # vectors are stacked end to end
+        frames = space.shape[0] // len(order)
+        order, signs = (order + len(order) * np.arange(frames)[:, None]).ravel(), np.tile(signs, frames)
+    n_values, n_actions = space.shape[-1], int(env.action_space.n)  # type: ignore[attr-defined]
+    if (sorted(order), len(signs), sorted(actions)) != (list(range(n_values)), n_values, list(range(n_actions))):
+        raise ValueError(
+            f"The environment's mirror_symmetry does not rearrange its {n_values} values and {n_actions} actions. "
+            "A wrapper that changes either must give a mirror_symmetry of its own. Or set mirror=False."
+        )
+    return Mirror(order.astype(np.int64), signs.astype(np.float32), actions.astype(np.int64))
+
+
+def mirror_half(samples: Any, mirror: Mirror) -> Any:
+    """Mirror the second half of a batch of SB3's samples. A batch comes in random order, so any half will do."""
+    half = len(samples.actions) // 2
+    order, signs, actions = (th.as_tensor(part, device=samples.actions.device) for part in mirror)
+
+    def reflect(observations: th.Tensor) -> th.Tensor:
+        return th.cat([observations[:half], observations[half:][..., order] * signs.to(observations.dtype)])
+
+    return samples._replace(
+        observations=reflect(samples.observations),
+        next_observations=reflect(samples.next_observations),
+        actions=th.cat([samples.actions[:half].long(), actions[samples.actions[half:].long()]]),
+    )

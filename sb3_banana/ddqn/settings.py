@@ -1,0 +1,52 @@
+"""Checks of settings. Each returns the value in its proper type, or raises an error that says what is allowed."""
+
+import math
+from collections.abc import Collection
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+from gymnasium import spaces
+
+
+def refuse(name: str, value: object, allowed: str) -> NoReturn:
+    raise ValueError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> float:
+    """A number from ``low`` to ``high``. With ``above``, ``low`` itself is out."""
+    if not (_is_number(value) and low <= value <= high and not (above and value == low)):
+        start = f"above {low:g}" if above else f"at least {low:g}"
+        refuse(name, value, f"a number {start}" + (f" and at most {high:g}" if high < math.inf else ""))
+    return float(value)
+
+
+def whole_number(name: str, value: Any, low: int) -> int:
+    """Takes 1e5 as well as 100000."""
+    if not (_is_number(value) and low <= value < math.inf and value == int(value)):
+        refuse(name, value, f"a whole number of at least {low}")
+    return int(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> Any:
+    if not isinstance(value, str) or value not in options:
+        refuse(name, value, "one of " + ", ".join(map(repr, options)))
+    return value
+
+
+def switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        refuse(name, value, "True or False")
+    return bool(value)
+
+
+def check_action_space(space: spaces.Space) -> None:
+    if not isinstance(space, spaces.Discrete) or space.start != 0:
+        raise ValueError(
+            f"A DQN needs a Discrete action space that starts at 0, but this environment has {space}. "
+            "For continuous actions use SAC or TD3, or wrap the environment so that its actions are 0 to n - 1."
+        )

@@ -1,0 +1,44 @@
+"""The learning rule, as pure functions. Q-values are (batch, actions); everything else is (batch, 1)."""
+
+from typing import Literal, TypeVar
+
+import numpy as np
+import torch as th
+from torch.nn import functional as F
+
+TargetRule = Literal["randomized", "double", "vanilla"]
+Loss = Literal["mse", "huber"]
+Network = TypeVar("Network")
+
+
+def toss_coin() -> bool:
+    """True for heads. From NumPy's global generator, which SB3 seeds."""
+    return np.random.random() < 0.5
+
+
+def assign_roles(rule: TargetRule, heads: bool, online: Network, target: Network) -> tuple[Network, Network]:
+    """Which network picks the next action, and which one values it. Only the randomized rule looks at the coin."""
+    if rule == "vanilla":
+        return target, target
+    if rule == "randomized" and heads:
+        return target, online
+    return online, target
+
+
+def td_target(
+    rewards: th.Tensor,
+    dones: th.Tensor,
+    discounts: th.Tensor | float,
+    *,
+    q_selector: th.Tensor,
+    q_evaluator: th.Tensor,
+) -> th.Tensor:
+    """r + discount * Q_evaluator(s', argmax Q_selector(s', .)), or r alone where the episode has terminated."""
+    next_actions = q_selector.argmax(dim=1, keepdim=True)
+    return rewards + (1 - dones) * discounts * q_evaluator.gather(1, next_actions)
+
+
+def td_losses(q_taken: th.Tensor, targets: th.Tensor, loss: Loss) -> th.Tensor:
+    """Each transition's loss. ``"huber"`` is the one that SB3's DQN uses."""
+    loss_function = F.smooth_l1_loss if loss == "huber" else F.mse_loss
+    return loss_function(q_taken, targets, reduction="none")
