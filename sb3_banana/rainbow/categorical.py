@@ -1,0 +1,30 @@
+"""C51 (Bellemare, Dabney and Munos 2017): a return is a distribution over fixed, evenly spaced values, the atoms."""
+
+import torch as th
+
+
+def project(values: th.Tensor, probabilities: th.Tensor, v_min: float, v_max: float) -> th.Tensor:
+    """Move a distribution onto the atoms (equation 7).
+
+    Each value is clipped to the support, and its probability is shared between the two atoms around it, the nearer one
+    getting more. Inside the support this keeps the mean.
+
+    :param values: Where the probability lies now, ``(batch, atoms)``.
+    :param probabilities: How much lies there, ``(batch, atoms)``.
+    :return: The probability of each atom from ``v_min`` to ``v_max``, ``(batch, atoms)``.
+    """
+    last = probabilities.shape[1] - 1
+    position = ((values - v_min) * (last / (v_max - v_min))).clamp(0, last)
+    # The paper's algorithm 1 takes floor and ceiling, and so loses whatever lands exactly on an atom.
+    below = position.long().clamp(0, last - 1)
+    share_above = probabilities * (position - below)
+    projected = th.zeros_like(probabilities).scatter_add_(1, below, probabilities - share_above)
+    return projected.scatter_add_(1, below + 1, share_above)
+
+
+def kl_divergence(target: th.Tensor, logits: th.Tensor) -> th.Tensor:
+    """KL(target || softmax(logits)) for each row: ``(batch, atoms)`` to ``(batch, 1)``.
+
+    It has the gradient of the cross-entropy, but is zero for a perfect prediction, as a priority should be.
+    """
+    return th.nn.functional.kl_div(logits.log_softmax(dim=1), target, reduction="none").sum(dim=1, keepdim=True)
