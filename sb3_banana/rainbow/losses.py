@@ -33,9 +33,7 @@ def scalar_losses(
     return td_losses(q_taken, targets, loss), (targets - q_taken).detach()
 
 
-def categorical_losses(
-    replay_data: Any, online: Any, *, selector: Any, evaluator: Any
-) -> tuple[th.Tensor, th.Tensor]:
+def categorical_losses(replay_data: Any, online: Any, *, selector: Any, evaluator: Any) -> tuple[th.Tensor, th.Tensor]:
     """The KL divergence from the projected target, which is also the priority (Hessel et al. 2018)."""
     with th.no_grad():
         selector_logits = selector.outputs(replay_data.next_observations, noise=True)

@@ -2,20 +2,18 @@
 
 import math
 import warnings
-from contextlib import nullcontext
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import DQNPolicy
-from threadpoolctl import threadpool_limits
 
 from sb3_banana.ddqn import DoubleDQN, settings
 from sb3_banana.ddqn.mirror import mirror_half
-from sb3_banana.ddqn.targets import TargetRule, assign_roles, toss_coin
-from sb3_banana.rainbow.fused.learner import FusedLearner, can_fuse
+from sb3_banana.ddqn.targets import TargetRule
+from sb3_banana.rainbow.fused.allow_list import find_obstacle
+from sb3_banana.rainbow.fused.learner import FusedRainbowLearner
 from sb3_banana.rainbow.losses import categorical_losses, scalar_losses
 from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy
 from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
@@ -23,8 +21,6 @@ from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
 MAX_ATOMS = 10_000
 SUPPORT_CHECK_INTERVAL = 1000  # gradient steps
 MOST_TARGETS_OUTSIDE = 0.25  # of a batch, before a warning
-
-SelfRainbow = TypeVar("SelfRainbow", bound="Rainbow")
 
 
 class Rainbow(DoubleDQN):
@@ -56,7 +52,6 @@ class Rainbow(DoubleDQN):
     exploration_initial_eps: Any
     exploration_final_eps: Any
     _next_support_check = 0
-    _arrays: FusedLearner | None = None  # while learn() runs on the fast path
 
     def __init__(
         self,
@@ -161,52 +156,13 @@ class Rainbow(DoubleDQN):
                 stacklevel=1,  # one place, so Python shows it once
             )
 
-    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        if self._arrays is not None and not self._arrays.is_current(self.policy):
-            self._choose_path()
-        if self._arrays is None:
-            super().train(gradient_steps, batch_size)
-        else:
-            self._train_on_arrays(self._arrays, gradient_steps, batch_size)
-
-    def _train_on_arrays(self, learner: FusedLearner, gradient_steps: int, batch_size: int) -> None:
-        """``DoubleDQN.train`` and ``_loss`` once more, on the fast path."""
-        self._update_learning_rate(self.policy.optimizer)
-        losses = []
-        for _ in range(gradient_steps):
-            replay_data = self._sample(batch_size)
-            heads = self.target_rule == "randomized" and toss_coin()
-            selector, evaluator = assign_roles(self.target_rule, heads, learner.online, learner.target)
-            loss, errors, gradients = learner.differentiate(replay_data, selector, evaluator, self.loss)
-            losses.append(self._finite(loss))
-            if self.prioritized:
-                self._update_priorities(replay_data.indices, errors)
-            learner.optimize(gradients, self.max_grad_norm)
-            if self.target_update_interval is None:
-                learner.update_target(self.tau)
-        self._record_updates(losses)
-
-    def _greedy_actions(self, observation: Any) -> np.ndarray:
-        if self._arrays is not None and observation is self._last_obs:  # a user's own input gets SB3's checks
-            return self._arrays.act(observation)
-        return super()._greedy_actions(observation)
-
     def _choose_path(self) -> None:
-        # A subclass may have changed the steps that the fast path would skip.
-        allowed = self.fused and self.detach_target and type(self) is Rainbow and can_fuse(self.policy)
-        self._arrays = FusedLearner(self.policy) if allowed else None  # type: ignore[arg-type]
-
-    def learn(self: SelfRainbow, *args: Any, **kwargs: Any) -> SelfRainbow:
-        self._choose_path()
-        try:
-            # Threads only slow the fast path's small products down.
-            with nullcontext() if self._arrays is None else threadpool_limits(1, user_api="blas"):
-                return super().learn(*args, **kwargs)
-        finally:
-            self._arrays = None
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_arrays"]
+        obstacle = find_obstacle(self, Rainbow)
+        self._learner = FusedRainbowLearner(self) if obstacle is None else None  # type: ignore[assignment]
+        path = "fused" if obstacle is None else f"torch ({obstacle})"
+        if path != self._path:
+            self._say(f"Update path: {path}")
+        self._path = path
 
     def _setup_model(self) -> None:
         self._check_switches()

@@ -9,14 +9,38 @@ NEGLIGIBLE = np.float32(1e-35)
 
 
 @compiled
-def add_noise(mean: np.ndarray, sigma: np.ndarray, noise_in: np.ndarray, noise_out: np.ndarray) -> np.ndarray:
-    """``mean + sigma * outer(noise_out, noise_in)``"""
-    weight = np.empty_like(mean)
+def add_noise(
+    noisy: np.ndarray, mean: np.ndarray, sigma: np.ndarray, noise_in: np.ndarray, noise_out: np.ndarray
+) -> None:
+    """``noisy[:] = mean + sigma * outer(noise_out, noise_in)``"""
     for row in range(mean.shape[0]):
         scale = noise_out[row]
         for column in range(mean.shape[1]):
-            weight[row, column] = mean[row, column] + sigma[row, column] * (scale * noise_in[column])
-    return weight
+            noisy[row, column] = mean[row, column] + sigma[row, column] * (scale * noise_in[column])
+
+
+@compiled
+def times_noise(product: np.ndarray, matrix: np.ndarray, noise_in: np.ndarray, noise_out: np.ndarray) -> None:
+    """``product[:] = matrix * outer(noise_out, noise_in)``"""
+    for row in range(matrix.shape[0]):
+        scale = noise_out[row]
+        for column in range(matrix.shape[1]):
+            product[row, column] = matrix[row, column] * (scale * noise_in[column])
+
+
+@compiled
+def shape_noise(gaussians: np.ndarray) -> None:
+    """As ``noisy.draw_noise``, in place."""
+    for i in range(len(gaussians)):
+        gaussians[i] = np.copysign(np.sqrt(abs(gaussians[i])), gaussians[i])
+
+
+@compiled
+def add_bias(outputs: np.ndarray, bias: np.ndarray, relu: bool) -> None:
+    for row in range(outputs.shape[0]):
+        for column in range(outputs.shape[1]):
+            value = outputs[row, column] + bias[column]
+            outputs[row, column] = np.float32(0) if relu and value < 0 else value
 
 
 @compiled

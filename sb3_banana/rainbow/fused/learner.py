@@ -1,74 +1,80 @@
-"""One gradient step on the fast path, and which policies may take it."""
+"""Acting and learning on the fast path. ``DoubleDQN`` hands over to this as it does to its own fused learner."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor
-from torch import nn
+from threadpoolctl import threadpool_limits
 
-from sb3_banana.ddqn.targets import Loss
+from sb3_banana.ddqn.fused.allow_list import has_hooks, hook_tables
+from sb3_banana.ddqn.targets import Loss, assign_roles, toss_coin
 from sb3_banana.rainbow.fused import kernels
-from sb3_banana.rainbow.fused.network import ArrayNetwork, Gradients
-from sb3_banana.rainbow.policies import RainbowPolicy
-
-MAX_PARAMETERS = 1_000_000  # beyond this, the arithmetic outweighs torch's overhead
+from sb3_banana.rainbow.fused.allow_list import TWINNED_METHODS, adam_extras
+from sb3_banana.rainbow.fused.network import ArrayNetwork
 
 
-def can_fuse(policy: Any) -> bool:
-    """An allow-list: whatever the fast path does not know to compute exactly stays with torch."""
-    if type(policy) is not RainbowPolicy or type(policy.optimizer) is not th.optim.Adam:
-        return False
-    space, groups, parameters = policy.observation_space, policy.optimizer.param_groups, list(policy.q_net.parameters())
-    return (
-        isinstance(space, spaces.Box)
-        and not is_image_space(space)
-        and policy.features_extractor_class is FlattenExtractor
-        and policy.activation_fn is nn.ReLU
-        and len(groups) == 1
-        and list(map(id, groups[0]["params"])) == list(map(id, parameters))
-        and not any(groups[0][option] for option in ("weight_decay", "amsgrad", "maximize"))
-        and sum(parameter.numel() for parameter in parameters) <= MAX_PARAMETERS
-        and all(p.is_cpu and p.dtype == th.float32 and p.is_contiguous() for p in policy.parameters())
-        and all(p.requires_grad and not p._backward_hooks for p in parameters)
-        and not any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in policy.modules())
-    )
+class FusedRainbowLearner:
+    """Works in the memory of the model's weights and Adam state, so torch can take over between any two steps."""
 
-
-class FusedLearner:
-    """Works in the memory of the policy's weights and Adam state, so torch can take over between any two steps."""
-
-    def __init__(self, policy: RainbowPolicy) -> None:
-        self.head, self.optimizer = policy.head, policy.optimizer
-        self.online = ArrayNetwork(policy.q_net, self.head)
-        self.target = ArrayNetwork(policy.q_net_target, self.head)
-        self.adam_states = [self._adam_state(parameter) for parameter in policy.q_net.parameters()]
-        self._tensors = list(policy.parameters())
-        self._made_for = self._identity(policy)
+    def __init__(self, model: Any) -> None:
+        self.model, self.buffer = model, model.replay_buffer
+        self.head, self.optimizer = model.policy.head, model.policy.optimizer
+        self.online = ArrayNetwork(model.q_net, self.head)
+        self.target = ArrayNetwork(model.q_net_target, self.head)
+        self.adam_states = [self._adam_state(parameter) for parameter in model.q_net.parameters()]
+        self.tensors, self.hooks = list(model.policy.parameters()), hook_tables(model)
+        self.children = [module._modules for module in model.policy.modules() if module._modules]
+        self.fingerprint = self._fingerprint()
 
     def _adam_state(self, parameter: th.Tensor) -> list[np.ndarray]:
         state = self.optimizer.state[parameter]
-        if not state:
+        if not state:  # as Adam does on its first step
             state.update(step=th.tensor(0.0), exp_avg=th.zeros_like(parameter), exp_avg_sq=th.zeros_like(parameter))
         return [state[name].numpy().reshape(-1) for name in ("exp_avg", "exp_avg_sq", "step")]
 
-    def _identity(self, policy: Any) -> tuple[Any, ...]:
-        states = policy.optimizer.state.values()
-        return [id(state.get("step")) for state in states], [(t.data_ptr(), t.requires_grad) for t in self._tensors]
+    def is_stale(self) -> bool:
+        """Whether a part has been swapped: ``set_parameters`` replaces Adam's state, and a callback anything."""
+        return any(self.hooks) or self._fingerprint() != self.fingerprint
 
-    def is_current(self, policy: Any) -> bool:
-        """False once a callback has frozen a layer, or replaced tensors (``set_parameters`` replaces Adam's)."""
-        return policy.optimizer is self.optimizer and self._identity(policy) == self._made_for
+    def _fingerprint(self) -> list[Any]:
+        model, optimizer = self.model, self.optimizer
+        return [
+            (model.fused, model.detach_target, model.policy.optimizer, model.replay_buffer, model.q_net, model.env),
+            (len(optimizer.param_groups), adam_extras(optimizer), *map(vars(model).get, TWINNED_METHODS)),
+            [tuple(children.values()) for children in self.children],
+            [(tensor.data_ptr(), tensor.requires_grad, has_hooks(tensor)) for tensor in self.tensors],
+            [tuple(map(id, state.values())) for state in optimizer.state.values()],
+        ]
 
-    def act(self, obs: np.ndarray) -> np.ndarray:
-        return self.online.best_actions(self.online.forward(obs))
+    def limited_threads(self) -> AbstractContextManager:
+        return threadpool_limits(1, user_api="blas")
+
+    def greedy_actions(self, observations: np.ndarray) -> np.ndarray:
+        return self.online.best_actions(self.online.forward(observations))
+
+    def train(self, gradient_steps: int, batch_size: int) -> list[float]:
+        """The twin of ``DoubleDQN.train`` with ``Rainbow._loss``. Returns the losses."""
+        model = self.model
+        model._update_learning_rate(self.optimizer)
+        losses = []
+        for _ in range(gradient_steps):
+            replay_data = model._sample(batch_size)
+            heads = model.target_rule == "randomized" and toss_coin()
+            selector, evaluator = assign_roles(model.target_rule, heads, self.online, self.target)
+            loss, errors = self.differentiate(replay_data, selector, evaluator, model.loss)
+            losses.append(model._finite(loss))
+            if model.prioritized:
+                model._update_priorities(replay_data.indices, errors)
+            self.optimize(model.max_grad_norm)
+            if model.target_update_interval is None:
+                self.update_target(model.tau)
+        return losses
 
     def differentiate(
         self, replay_data: Any, selector: ArrayNetwork, evaluator: ArrayNetwork, loss: Loss
-    ) -> tuple[float, np.ndarray, Gradients]:
-        """The batch's loss, each transition's error, and the loss's gradient."""
+    ) -> tuple[float, np.ndarray]:
+        """The batch's loss and each transition's error. The loss's gradient is left in the online network."""
         observations, actions, next_observations, dones, rewards, discounts = (
             part.numpy() if isinstance(part, th.Tensor) else part for part in replay_data[:6]
         )
@@ -96,16 +102,18 @@ class FusedLearner:
             losses, slopes = weights * losses, weights * slopes
         at_outputs = np.zeros_like(outputs)
         at_outputs[batch, actions] = slopes / len(batch)
-        return float(losses.sum()) / len(batch), errors, self.online.backward(at_outputs)
+        self.online.backward(at_outputs)
+        return float(losses.sum()) / len(batch), errors
 
-    def optimize(self, gradients: Gradients, max_grad_norm: float | None) -> None:
+    def optimize(self, max_grad_norm: float | None) -> None:
+        gradients = self.online.flat_gradients
         if max_grad_norm is not None:
             norm = sum(float(np.vdot(gradient, gradient)) for gradient in gradients) ** 0.5
             gradients = [gradient * min(max_grad_norm / (norm + 1e-6), 1.0) for gradient in gradients]
         group = self.optimizer.param_groups[0]
         adam = float(group["lr"]), (float(group["betas"][0]), float(group["betas"][1])), float(group["eps"])
         for weights, gradient, state in zip(self.online.flat_parameters, gradients, self.adam_states, strict=True):
-            kernels.adam_step(weights, gradient.ravel(), *state, *adam)  # type: ignore[call-arg]
+            kernels.adam_step(weights, gradient, *state, *adam)  # type: ignore[call-arg]
 
     def update_target(self, tau: float) -> None:
         for target, online in zip(self.target.flat_parameters, self.online.flat_parameters, strict=True):

@@ -6,54 +6,69 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_banana.rainbow.fused.kernels import add_noise
+from sb3_banana.rainbow.fused import kernels
 from sb3_banana.rainbow.noisy import NoisyLinear
 from sb3_banana.rainbow.policies import Head, RainbowQNetwork
 
-Gradients = list[np.ndarray]  # in the order of the module's parameters()
+
+class Layer:
+    """A linear layer and its ReLU, if it has one. ``gradients`` follow the order of the module's parameters."""
+
+    def __init__(self, module: Any, relu: bool, noise: np.ndarray) -> None:
+        self.mean_weight, self.mean_bias, *self.sigmas = (tensor.detach().numpy() for tensor in module.parameters())
+        self.gradients = [np.zeros(tensor.shape, np.float32) for tensor in module.parameters()]
+        self.weight = np.empty_like(self.mean_weight) if self.sigmas else self.mean_weight
+        self.noise_in, self.noise_out = noise[: module.in_features], noise[module.in_features :]
+        self.relu = relu
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        bias = self.mean_bias
+        if self.sigmas:
+            kernels.add_noise(self.weight, self.mean_weight, self.sigmas[0], self.noise_in, self.noise_out)
+            bias = bias + self.sigmas[1] * self.noise_out
+        self.inputs, self.outputs = inputs, inputs.dot(self.weight.T)
+        kernels.add_bias(self.outputs, bias, self.relu)
+        return self.outputs
+
+    def backward(self, slope: np.ndarray) -> np.ndarray:
+        """From the loss's gradient at the outputs to that at the inputs, filling in ``gradients`` on the way."""
+        if self.relu:
+            slope = slope * (self.outputs > 0)
+        at_weight, at_bias, *at_sigmas = self.gradients
+        slope.T.dot(self.inputs, out=at_weight)
+        slope.sum(axis=0, out=at_bias)
+        if self.sigmas:
+            kernels.times_noise(at_sigmas[0], at_weight, self.noise_in, self.noise_out)
+            np.multiply(at_bias, self.noise_out, out=at_sigmas[1])
+        return slope.dot(self.weight)
 
 
 class Layers:
-    """A run of linear layers, all noisy or all plain, with a ReLU between each two."""
+    """A run of layers, all noisy or all plain, with a ReLU between each two."""
 
     def __init__(self, modules: Any, ends_in_relu: bool = False) -> None:
         linear = [module for module in modules if isinstance(module, nn.Linear | NoisyLinear)]
-        self.parameters = [[tensor.detach().numpy() for tensor in layer.parameters()] for layer in linear]
-        self.n_relus = len(linear) if ends_in_relu else len(linear) - 1
-        self.noise_size = sum(m.in_features + m.out_features for m in linear if isinstance(m, NoisyLinear))
-        self.tape: list[tuple[Any, ...]] = []
+        self.noisy = any(isinstance(module, NoisyLinear) for module in linear)
+        noise_sizes = [module.in_features + module.out_features for module in linear]
+        self.noise_tensor = th.zeros(sum(noise_sizes))
+        self.noise = self.noise_tensor.numpy()
+        self.layers = [
+            Layer(module, ends_in_relu or module is not linear[-1], noise.numpy())
+            for module, noise in zip(linear, self.noise_tensor.split_with_sizes(noise_sizes), strict=True)
+        ]
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        if self.noise_size:
-            gaussians = th.randn(self.noise_size).numpy()
-            noise = np.copysign(np.sqrt(np.abs(gaussians)), gaussians)
-        self.tape = []
-        for i, (weight, bias, *sigmas) in enumerate(self.parameters):
-            noise_in = noise_out = None
-            if sigmas:
-                n_out, n_in = weight.shape
-                noise_in, noise_out, noise = noise[:n_in], noise[n_in : n_in + n_out], noise[n_in + n_out :]
-                weight, bias = add_noise(weight, sigmas[0], noise_in, noise_out), bias + sigmas[1] * noise_out
-            y = x.dot(weight.T)
-            y += bias
-            if i < self.n_relus:
-                np.maximum(y, 0, out=y)
-            self.tape.append((x, y, weight, noise_in, noise_out))
-            x = y
+        if self.noisy:
+            self.noise_tensor.normal_()
+            kernels.shape_noise(self.noise)
+        for layer in self.layers:
+            x = layer.forward(x)
         return x
 
-    def backward(self, slope: np.ndarray) -> tuple[np.ndarray, Gradients]:
-        """From the loss's gradient at the output, to those at the input and at the parameters."""
-        gradients: Gradients = []
-        for i, (x, y, weight, noise_in, noise_out) in reversed(list(enumerate(self.tape))):
-            if i < self.n_relus:
-                slope = slope * (y > 0)
-            own = [slope.T.dot(x), slope.sum(axis=0)]
-            if noise_in is not None:
-                own += [own[0] * noise_in * noise_out[:, None], own[1] * noise_out]
-            gradients = own + gradients
-            slope = slope.dot(weight)
-        return slope, gradients
+    def backward(self, slope: np.ndarray) -> np.ndarray:
+        for layer in reversed(self.layers):
+            slope = layer.backward(slope)
+        return slope
 
 
 class ArrayNetwork:
@@ -69,23 +84,24 @@ class ArrayNetwork:
         # Taking each action's mean out of the advantages is a product with this matrix, forward and backward.
         self.centering = (np.eye(self.n_actions) - 1 / self.n_actions).astype(np.float32)
         self.flat_parameters = [tensor.detach().numpy().reshape(-1) for tensor in q_net.parameters()]
+        runs = [run for run in (self.trunk, self.action_stream, self.value_stream) if run is not None]
+        self.flat_gradients = [part.reshape(-1) for run in runs for layer in run.layers for part in layer.gradients]
 
     def forward(self, obs: np.ndarray) -> np.ndarray:
         """``(batch, actions, atoms)``"""
-        features = self.trunk.forward(obs.reshape(len(obs), -1).astype(np.float32, copy=False))
+        features = self.trunk.forward(obs.astype(np.float32, copy=False))
         outputs = self.action_stream.forward(features).reshape(len(obs), self.n_actions, -1)
         if self.value_stream is not None:
             outputs = self.centering @ outputs
             outputs += self.value_stream.forward(features)[:, None]
         return outputs
 
-    def backward(self, slope: np.ndarray) -> Gradients:
+    def backward(self, slope: np.ndarray) -> None:
         at_advantages = slope if self.value_stream is None else self.centering @ slope
-        at_features, gradients = self.action_stream.backward(at_advantages.reshape(len(slope), -1))
+        at_features = self.action_stream.backward(at_advantages.reshape(len(slope), -1))
         if self.value_stream is not None:
-            more_at_features, more_gradients = self.value_stream.backward(slope.sum(axis=1))
-            at_features, gradients = at_features + more_at_features, gradients + more_gradients
-        return self.trunk.backward(at_features)[1] + gradients
+            at_features += self.value_stream.backward(slope.sum(axis=1))
+        self.trunk.backward(at_features)
 
     def best_actions(self, outputs: np.ndarray) -> np.ndarray:
         if self.atoms is None:
