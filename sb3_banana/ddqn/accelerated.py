@@ -1,14 +1,18 @@
 """Hands acting, storing and learning over to the fused path while it applies, and says which path runs."""
 
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_banana.ddqn.configured import ConfiguredDQN
 from sb3_banana.ddqn.fused import allow_list
+from sb3_banana.ddqn.lean import LeanVecEnv, MlpPolicy
 
 if TYPE_CHECKING:
     from sb3_banana.ddqn.fused.learner import FusedLearner
@@ -18,6 +22,14 @@ class AcceleratedDQN(ConfiguredDQN):
     fused: bool
     _learner: "FusedLearner | None" = None
     _path: str | None = None
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**ConfiguredDQN.policy_aliases, "MlpPolicy": MlpPolicy}
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = ConfiguredDQN._wrap_env(env, verbose, monitor_wrapper)
+        if wrapped is not env and type(wrapped) is DummyVecEnv:  # one that SB3 has just made, not the user's own
+            return LeanVecEnv([lambda: wrapped.envs[0]])
+        return wrapped
 
     def _choose_path(self) -> None:
         from sb3_banana.ddqn.ddqn import DoubleDQN

@@ -8,10 +8,11 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, ReplayBufferSamples, Schedule
 from stable_baselines3.common.utils import polyak_update
-from stable_baselines3.dqn.policies import DQNPolicy, MlpPolicy, MultiInputPolicy
+from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy
 
 from sb3_banana.ddqn import settings
 from sb3_banana.ddqn.accelerated import AcceleratedDQN
+from sb3_banana.ddqn.lean import MlpPolicy
 from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.targets import Loss, TargetRule, assign_roles, td_losses, td_target, toss_coin
 
@@ -117,7 +118,7 @@ class DoubleDQN(AcceleratedDQN):
         self.stop_when_solved = stop_when_solved
         self.mirror = mirror
         self.fused = fused
-        if policy in ("MlpPolicy", "MultiInputPolicy", MlpPolicy, MultiInputPolicy):
+        if policy in ("MlpPolicy", "MultiInputPolicy", DQNPolicy, MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
         if _init_setup_model:
             self._setup_model()

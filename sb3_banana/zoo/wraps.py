@@ -11,12 +11,15 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.episodic import env_attribute
+from sb3_banana.ddqn.lean import LeanVecEnv
+from sb3_banana.rainbow import Rainbow
 from sb3_banana.zoo import config, runs
 
-OUR_ALGOS: dict[str, type[BaseAlgorithm]] = {"ddqn": DoubleDQN}
+OUR_ALGOS: dict[str, type[BaseAlgorithm]] = {"ddqn": DoubleDQN, "rainbow": Rainbow}
 
 
 def wrap_manager(manager_class: type) -> None:
@@ -63,6 +66,8 @@ def read_hyperparameters(original: Callable[..., Any], manager: Any) -> tuple[di
 
 def setup_experiment(original: Callable[..., Any], manager: Any) -> Any:
     """Record the back end, and put the effective ``env_kwargs`` into args.yml, the only place record_video reads."""
+    if manager.algo in OUR_ALGOS and manager.vec_env_class is DummyVecEnv:
+        manager.vec_env_class = LeanVecEnv
     experiment = original(manager)
     if experiment is None:  # a search, which saves no config
         return None

@@ -1,6 +1,7 @@
 """When the fused path may run. It must recognize every part of a model: whatever it does not know, torch runs."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
+
+from sb3_banana.ddqn.lean import MlpPolicy
 
 # The methods for which the fused path has twins. If one is replaced, on a subclass or on the model, torch runs.
 TWINNED_METHODS = (
@@ -48,7 +51,7 @@ def _obstacles(model: Any, definition: type) -> Iterator[str]:
         yield "the replay buffer is not SB3's plain or n-step one"
     if model.replay_buffer.obs_shape != space.shape or model.replay_buffer.observations.dtype != np.float32:
         yield "the replay buffer holds other observations"
-    if not _is_stock(model.policy, DQNPolicy) or model.q_net is not model.policy.q_net:
+    if not _is_stock(model.policy, DQNPolicy, MlpPolicy) or model.q_net is not model.policy.q_net:
         yield "the policy is not SB3's MlpPolicy"
     if not (_is_relu_mlp(model.q_net) and _is_relu_mlp(model.q_net_target)) or not _have_equal_shapes(model):
         yield "the networks are not plain ReLU MLPs"
@@ -82,9 +85,7 @@ def _is_relu_mlp(network: Any) -> bool:
 def _have_equal_shapes(model: Any) -> bool:
     """The compiled code checks no bounds, so this must."""
     widths = layer_widths(model)
-    shapes = [
-        shape for inputs, outputs in zip(widths, widths[1:], strict=False) for shape in ((outputs, inputs), (outputs,))
-    ]
+    shapes = [shape for inputs, outputs in pairwise(widths) for shape in ((outputs, inputs), (outputs,))]
     networks = (model.q_net, model.q_net_target)
     return widths[-1] == model.action_space.n and all([p.shape for p in n.parameters()] == shapes for n in networks)
 

@@ -12,21 +12,26 @@ from sb3_banana.jit import compiled
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
+def empty_batch(size: int, n_values: int) -> Batch:
+    """Batches are filled in place, because it is slow to hand an array from compiled code to Python."""
+    observations = np.empty((2 * size, n_values), np.float32)
+    return observations, np.empty(size, np.int64), np.empty(size, np.float32), np.empty(size, np.float32)
+
+
 @compiled
 def gather(
+    batch: Batch,
     stored: tuple[np.ndarray, ...],
-    newest: int,
     rows: np.ndarray,
     columns: np.ndarray,
+    newest: int,
     n_steps: int,
     gamma: float,
-    n_actions: int,
-) -> Batch:
+) -> None:
     """The twin of ``replay.transitions_at``."""
+    observations, actions, returns, discounts = batch
     stored_observations, next_observations, stored_actions, rewards, dones, timeouts = stored
-    size, n_values = len(rows), stored_observations.shape[2]
-    observations = np.empty((2 * size, n_values), np.float32)
-    actions, returns, discounts = np.empty(size, np.int64), np.empty(size, np.float32), np.empty(size, np.float32)
+    size, n_values = len(actions), observations.shape[1]
     for i in range(size):
         first = last = rows[i]
         env = columns[i]
@@ -38,13 +43,10 @@ def gather(
             total += discount * rewards[last, env]
             discount *= gamma
         actions[i], returns[i] = stored_actions[first, env, 0], total
-        if not 0 <= actions[i] < n_actions:  # compiled code checks no index by itself
-            raise IndexError("The replay buffer holds an action that is outside the action space.")
         discounts[i] = discount * (1.0 - dones[last, env] * (1.0 - timeouts[last, env]))
         for j in range(n_values):
             observations[i, j] = stored_observations[first, env, j]
             observations[size + i, j] = next_observations[last, env, j]
-    return observations, actions, returns, discounts
 
 
 @compiled
@@ -78,6 +80,8 @@ def loss_and_gradient(
     slopes = np.zeros((2 * size if through_next else size, widths[-1]), np.float32)
     total = np.float32(0.0)  # overflows when torch's does
     for i in range(size):
+        if not 0 <= actions[i] < widths[-1]:  # compiled code checks no index by itself
+            raise IndexError("The replay buffer holds an action that is outside the action space.")
         next_action = best_action(q_selector[i])
         error = q_online[i, actions[i]] - (returns[i] + discounts[i] * q_evaluator[i, next_action])
         if not huber:

@@ -43,7 +43,7 @@ class FusedLearner:
         self.fingerprint = self._fingerprint()
 
     def is_stale(self) -> bool:
-        """Whether something was swapped since binding: ``set_parameters`` replaces Adam's state, a callback anything."""
+        """Whether a part has been swapped: ``set_parameters`` replaces Adam's state, and a callback anything."""
         return any(self.hooks) or self._fingerprint() != self.fingerprint
 
     def _fingerprint(self) -> list[Any]:
@@ -67,7 +67,9 @@ class FusedLearner:
         return threadpool_limits(th.get_num_threads() if largest_product >= THREADED_PRODUCT else 1, user_api="blas")
 
     def greedy_actions(self, observations: np.ndarray) -> np.ndarray:
-        return network.greedy_actions(self.online_table, self.widths, np.ascontiguousarray(observations, np.float32))
+        actions = np.empty(len(observations), np.int64)
+        network.greedy_actions(self.online_table, self.widths, np.ascontiguousarray(observations, np.float32), actions)
+        return actions
 
     def train(self, gradient_steps: int, batch_size: int) -> list[float]:
         """The twin of ``DoubleDQN.train``, line for line. Returns the losses."""
@@ -95,7 +97,9 @@ class FusedLearner:
         buffer = self.buffer
         rows = np.random.randint(0, buffer.size(), size=batch_size)
         # With one env, NumPy would draw nothing and return zeros too.
-        columns = np.random.randint(0, buffer.n_envs, size=batch_size) if buffer.n_envs > 1 else np.zeros_like(rows)
+        columns = (
+            np.random.randint(0, buffer.n_envs, size=batch_size) if buffer.n_envs > 1 else np.zeros(batch_size, int)
+        )
         stored = (
             buffer.observations,
             buffer.next_observations,
@@ -106,7 +110,8 @@ class FusedLearner:
         )
         n_steps, gamma = getattr(buffer, "n_steps", 1), float(getattr(buffer, "gamma", self.model.gamma))
         newest = (buffer.pos - 1) % buffer.buffer_size
-        batch = batches.gather(stored, newest, rows, columns, n_steps, gamma, self.widths[-1])
+        batch = batches.empty_batch(batch_size, *buffer.obs_shape)
+        batches.gather(batch, stored, rows, columns, newest, n_steps, gamma)
         if self.model.mirror:
             batches.mirror_half(batch, *self.model._symmetry())
         return batch

@@ -129,9 +129,8 @@ def best_action(q_values: np.ndarray) -> int:
 
 
 @compiled
-def greedy_actions(table: np.ndarray, widths: np.ndarray, observations: np.ndarray) -> np.ndarray:
+def greedy_actions(table: np.ndarray, widths: np.ndarray, observations: np.ndarray, actions: np.ndarray) -> None:
     """Row by row: for so few rows, a matrix product spends longer on packing the weights than on multiplying."""
-    actions = np.empty(len(observations), np.int64)
     for row in range(len(observations)):
         values = observations[row]
         for layer in range(len(table)):
@@ -142,4 +141,3 @@ def greedy_actions(table: np.ndarray, widths: np.ndarray, observations: np.ndarr
                 if layer < len(table) - 1 and values[unit] < ZERO:
                     values[unit] = ZERO
         actions[row] = best_action(values)
-    return actions
