@@ -1,0 +1,217 @@
+"""The fused path against its definition in torch, and the allow-list that chooses between them."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecNormalize
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from sb3_banana import DoubleDQN
+from sb3_banana.ddqn.fused.network import NEGLIGIBLE
+from tests.ddqn.toys import assert_same_state, learned_state
+
+BUFFER_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+def make(fused=True, env_id="CartPole-v1", n_envs=1, net_arch=(16, 12), policy_kwargs=None, cls=DoubleDQN, **settings):
+    env = make_vec_env(env_id, n_envs, env_kwargs={"max_episode_steps": 17})  # CartPole then ends in both ways
+    settings = {"buffer_size": 150, "batch_size": 16, "tau": 0.05, "learning_starts": 20, "seed": 1, **settings}
+    policy_kwargs = {"net_arch": list(net_arch), **(policy_kwargs or {})}
+    return cls("MlpPolicy", env, fused=fused, exploration_decay=0.9, policy_kwargs=policy_kwargs, **settings)
+
+
+class EachStep(BaseCallback):
+    def __init__(self, act):
+        super().__init__()
+        self.act = act
+
+    def _on_step(self):
+        self.act(self)
+        return True
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"target_rule": "double"},
+        {"target_rule": "vanilla"},
+        {"detach_target": False},
+        {"detach_target": False, "target_rule": "double"},
+        {"detach_target": False, "target_rule": "vanilla"},
+        {"net_arch": []},
+        {"net_arch": [7]},
+        {"net_arch": [9, 33, 5, 8]},
+        {"n_steps": 3},
+        {"n_envs": 3},
+        {"n_envs": 3, "n_steps": 4, "detach_target": False},
+        {"n_steps": 3, "replay_buffer_kwargs": {"handle_timeout_termination": False}},
+        {"learning_rate": lambda remaining: 2e-3 * remaining},
+        {"loss": "huber", "max_grad_norm": 0.05},
+        {"target_update_interval": 30, "tau": 1.0},
+        {"train_freq": 8, "gradient_steps": 2, "batch_size": 1},
+        {"policy_kwargs": {"optimizer_kwargs": {"betas": (0.5, 0.9), "eps": 1e-3}}},
+        {"env_id": "Banana-v0", "mirror": True, "n_steps": 3, "batch_size": 15},
+    ],
+    ids=lambda settings: ",".join(settings) or "defaults",
+)
+def test_both_paths_act_store_and_learn_alike_over_100_updates(settings, capsys):
+    n_envs = settings.get("n_envs", 1)
+    fused, torch = (make(fused, verbose=1, **settings).learn(424 * n_envs) for fused in (True, False))
+    assert fused._n_updates == torch._n_updates >= 100
+    assert [line for line in capsys.readouterr().out.splitlines() if line.startswith("Update path")] == [
+        "Update path: fused",
+        "Update path: torch (fused=False)",
+    ]
+    assert_same_state(fused, torch)
+    for name in BUFFER_ARRAYS:
+        np.testing.assert_array_equal(getattr(fused.replay_buffer, name), getattr(torch.replay_buffer, name))
+    assert (fused.replay_buffer.pos, fused.replay_buffer.full) == (torch.replay_buffer.pos, True)
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_model_saved_on_one_path_continues_on_the_other(first, tmp_path):
+    trained = make(first).learn(200)
+    trained.save(tmp_path / "model")
+    trained.save_replay_buffer(tmp_path / "buffer")
+    continued = []
+    for fused in (True, False):
+        model = DoubleDQN.load(tmp_path / "model", make().env, fused=fused)
+        model.load_replay_buffer(tmp_path / "buffer")
+        assert_same_state(model, trained, exactly=True)
+        continued.append(model.learn(200, reset_num_timesteps=False))
+    assert continued[0]._n_updates == trained._n_updates + 50
+    assert_same_state(*continued)
+
+
+def replace_parameters(model):
+    model.set_parameters(copy.deepcopy(model.get_parameters()))
+
+
+def move_weights(model):
+    vector = th.nn.utils.parameters_to_vector(model.policy.parameters())
+    th.nn.utils.vector_to_parameters(vector * 0.5, model.policy.parameters())
+
+
+def replace_optimizer(model):
+    model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        replace_parameters,
+        move_weights,
+        replace_optimizer,
+        lambda model: model.policy.optimizer.state.clear(),
+        lambda model: model.policy.optimizer.zero_grad(),
+        lambda model: model.policy.optimizer.param_groups[0].update(weight_decay=0.5),
+        lambda model: model.q_net.q_net[0].requires_grad_(False),
+        lambda model: model.q_net.q_net.__setitem__(1, th.nn.Tanh()),
+        lambda model: model.q_net.register_forward_hook(lambda module, inputs, output: output * 2),
+        lambda model: model.q_net.q_net[0].weight.register_hook(lambda gradient: -gradient),
+        lambda model: vars(model).update(tau=0.5, gamma=0.5, target_rule="vanilla"),
+    ],
+)
+def test_a_callback_that_changes_the_model_is_obeyed(meddle):
+    def run(fused):
+        return make(fused).learn(200, EachStep(lambda callback: callback.n_calls == 100 and meddle(callback.model)))
+
+    assert_same_state(run(True), run(False))
+
+
+class OwnLoss(DoubleDQN):
+    def _loss(self, *args):
+        return 0 * super()._loss(*args)
+
+
+class OwnPredict(DoubleDQN):
+    def predict(self, observation, *args, **kwargs):
+        return np.ones(len(observation), int), None
+
+
+class OwnBuffer(ReplayBuffer):
+    pass
+
+
+class OwnExtractor(FlattenExtractor):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"cls": OwnLoss}, "OwnLoss has its own _loss"),
+        ({"cls": OwnPredict}, "OwnPredict has its own predict"),
+        ({"replay_buffer_class": OwnBuffer}, "the replay buffer"),
+        ({"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}, "the replay"),
+        ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "the networks"),
+        ({"policy_kwargs": {"features_extractor_class": OwnExtractor}}, "the networks"),
+        ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "the optimizer"),
+        ({"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "the optimizer"),
+        ({"env_id": "FrozenLake-v1"}, "observations"),
+    ],
+)
+def test_torch_runs_for_anything_off_the_allow_list(settings, reason, capsys):
+    assert make(verbose=1, **settings).learn(40)._n_updates == 5
+    assert f"Update path: torch ({reason}" in capsys.readouterr().out
+
+
+def test_a_subclasses_loss_and_actions_are_the_ones_used():
+    model = make(cls=OwnLoss)
+    before = learned_state(model)[0]
+    assert th.equal(learned_state(model.learn(60))[0], before)
+    assert make(cls=OwnPredict).learn(60).replay_buffer.actions[20:60].all()
+
+
+def test_vec_normalize_still_stores_raw_observations(capsys):
+    def stored(wrap):
+        model = DoubleDQN("MlpPolicy", wrap(make_vec_env("CartPole-v1")), learning_starts=50, verbose=1, seed=0)
+        return model.learn(60).replay_buffer.observations[:50]
+
+    np.testing.assert_allclose(stored(VecNormalize), stored(lambda env: env))
+    assert "Update path: torch (the environment is under VecNormalize)" in capsys.readouterr().out
+
+
+def test_callbacks_fire_on_every_step_with_the_usual_locals():
+    seen = []
+    names = ("actions", "new_obs", "rewards", "dones", "infos")
+    model = DoubleDQN("MlpPolicy", "CartPole-v1", seed=0)
+    model.learn(100, EachStep(lambda callback: seen.append([callback.locals[name] for name in names])))
+    np.testing.assert_array_equal([step[0] for step in seen], model.replay_buffer.actions[:100, 0])
+    np.testing.assert_array_equal([step[1] for step in seen[:-1]], model.replay_buffer.observations[1:100])
+    assert [("episode" in infos[0]) for *_, infos in seen] == [dones[0] for *_, dones, _ in seen]
+
+
+def test_the_moments_of_dead_units_never_turn_denormal():
+    model = make().learn(40)
+    model.q_net.q_net[0].bias.data[0] = -1e3
+    state = model.policy.optimizer.state[model.q_net.q_net[0].bias]
+    state["exp_avg"][0] = state["exp_avg_sq"][0] = float(NEGLIGIBLE) * 1.01
+    model.train(20, 16)
+    assert state["exp_avg"][0] == state["exp_avg_sq"][0] == 0
+
+
+def test_threads_are_limited_only_while_learning():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    model, during = make().learn(4), []
+    with threadpool_limits(2, user_api="blas"):
+        before = blas_threads()
+        model.learn(4, EachStep(lambda _: during.append(blas_threads())))
+        assert (during[0], blas_threads()) == ({1}, before)
+
+
+def test_a_stored_action_outside_the_space_is_an_error_not_a_stray_write():
+    model = DoubleDQN("MlpPolicy", gym.make("CartPole-v1")).learn(8)
+    model.replay_buffer.actions[:] = 7
+    with pytest.raises(IndexError, match="outside the action space"):
+        model.train(1, 4)

@@ -1,0 +1,72 @@
+import re
+
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_banana import DoubleDQN
+from tests.ddqn.toys import Scripted
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "allowed"),
+    [
+        ("target_rule", "dobule", "one of 'randomized', 'double', 'vanilla'"),
+        ("loss", "l1", "one of 'mse', 'huber'"),
+        ("detach_target", "false", "True or False"),
+        ("tau", 0, "above 0 and at most 1"),
+        ("tau", 1.5, "above 0 and at most 1"),
+        ("tau", None, "a number"),
+        ("tau", float("nan"), "a number"),
+        ("gamma", "0,99", "at least 0 and at most 1"),
+        ("exploration_initial_eps", 1.1, "at least 0 and at most 1"),
+        ("exploration_final_eps", -0.1, "at least 0 and at most 1"),
+        ("exploration_decay", 99.5, "above 0 and at most 1"),
+        ("learning_rate", -1e-3, "at least 0"),
+        ("max_grad_norm", 0, "above 0"),
+        ("batch_size", 0, "a whole number of at least 1"),
+        ("buffer_size", 10.5, "a whole number"),
+        ("n_steps", True, "a whole number"),
+        ("train_freq", 0, "a whole number"),
+        ("target_update_interval", 0, "a whole number"),
+    ],
+)
+def test_a_bad_setting_is_refused_with_its_value_and_what_is_allowed(name, value, allowed):
+    with pytest.raises(ValueError, match=f"{name}.* must be .*{re.escape(allowed)}.*, not {re.escape(repr(value))}"):
+        DoubleDQN("MlpPolicy", Scripted(), **{name: value})
+
+
+def test_the_keywords_of_load_are_checked_too(tmp_path):
+    DoubleDQN("MlpPolicy", Scripted()).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="target_rule must be one of"):
+        DoubleDQN.load(tmp_path / "model", target_rule="triple")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"exploration_decay": 0.9, "exploration_fraction": 0.1}, "Set one of them to None"),
+        ({"exploration_initial_eps": 0.1, "exploration_final_eps": 0.5}, "at most exploration_initial_eps"),
+        ({"replay_buffer_class": ReplayBuffer, "n_steps": 3}, "would not reach your replay_buffer_class"),
+        ({"optimize_memory_usage": True, "n_steps": 3}, "1 when optimize_memory_usage"),
+        ({"buffer_size": 1e15}, "needs 16,000,000.0 GB"),
+        ({"stop_when_solved": True}, "reward_threshold"),
+        ({"mirror": True}, "mirror_symmetry"),
+    ],
+)
+def test_settings_that_cannot_be_honoured_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        DoubleDQN("MlpPolicy", Scripted(), **settings).learn(1)
+
+
+@pytest.mark.parametrize("space", [spaces.Box(-1, 1, (1,)), spaces.MultiDiscrete([2, 2]), spaces.Discrete(3, start=1)])
+def test_other_action_spaces_are_refused(space):
+    env = Scripted()
+    env.action_space = space
+    with pytest.raises(ValueError, match=f"Discrete action space.*has {re.escape(str(space))}"):
+        DoubleDQN("MlpPolicy", env)
+
+
+def test_whole_numbers_may_be_written_as_floats():
+    model = DoubleDQN("MlpPolicy", Scripted(), buffer_size=1e3, batch_size=8.0, train_freq=[1.0, "episode"]).learn(80)
+    assert (model.replay_buffer.buffer_size, model._n_updates) == (1000, 4)
