@@ -249,8 +249,6 @@ def _check_buffer(path: File, loaded: ReplayBuffer, own: ReplayBuffer) -> None:
     elif (loaded.observation_space, loaded.action_space) != (own.observation_space, own.action_space):
         saved, needed = (f"{describe_space(b.observation_space)} and {b.action_space}" for b in (loaded, own))
         problem = f"its spaces are {saved}, and the model's are {needed}"
-    elif hasattr(loaded, "priorities") != hasattr(own, "priorities"):
-        problem = "only one of the two uses prioritized replay"
     elif getattr(own, "n_steps", 1) > 1 and not hasattr(loaded, "n_steps"):
         problem = "it gives one-step returns only, and the model has n_steps above 1"
     else:

@@ -1,0 +1,1 @@
+"""What follows training: loading, evaluating, comparing, importing and exporting agents."""

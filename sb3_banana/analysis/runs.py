@@ -1,0 +1,158 @@
+"""Reading the episodes of training runs from SB3's monitor files."""
+
+import csv
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sb3_banana.analysis.zoo_files import read_zoo_file
+
+WINDOW = 100  # episodes in the mean that decides whether a task is solved
+MAX_MONITOR_BYTES = 200_000_000  # some ten million episodes
+_MONITOR_FILES = "*monitor.csv"
+_COLUMNS = ("r", "l", "t")  # score, length in steps, and seconds since the header's t_start
+
+
+@dataclass(frozen=True)
+class Run:
+    """The episodes of one training run, from all its environments, in the order in which they ended.
+
+    :param settings: What sets this run apart from others, except for its seed: Zoo's hyperparameters, if it wrote them.
+    """
+
+    path: Path
+    scores: np.ndarray
+    lengths: np.ndarray
+    env_id: str | None = None
+    algo: str | None = None
+    seed: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def threshold(self) -> float | None:
+        """The mean score that solves the task. A monitor file that names no environment is taken for Banana's."""
+        spec = gym.registry.get(self.env_id or "Banana-v0")
+        return None if spec is None else spec.reward_threshold
+
+    @property
+    def solved_episode(self) -> int | None:
+        return None if self.threshold is None else solving_episode(self.scores, self.threshold)
+
+    @property
+    def final_score(self) -> float:
+        """The mean of the last 100 episodes."""
+        return float(self.scores[-WINDOW:].mean())
+
+
+def moving_mean(scores: ArrayLike) -> np.ndarray:
+    """For each episode, the mean of the last 100, or of all so far while there are fewer."""
+    values = np.asarray(scores, dtype=float)
+    return np.convolve(values, np.ones(WINDOW))[: len(values)] / np.minimum(np.arange(1, len(values) + 1), WINDOW)
+
+
+def solving_episode(scores: ArrayLike, threshold: float = 13.0) -> int | None:
+    """The first episode, counting from 1, at which the mean of a full 100 reaches the threshold."""
+    if np.size(scores) < WINDOW:
+        return None
+    reached = np.flatnonzero(moving_mean(scores)[WINDOW - 1 :] >= threshold)
+    return int(reached[0]) + WINDOW if len(reached) else None
+
+
+def find_runs(path: str | Path) -> list[Path]:
+    """Every folder with monitor files at or below ``path``. A file stands for itself; hidden folders are skipped."""
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(f"No file or folder {path}.")
+    if path.is_file():
+        return [path]
+    files = (file.relative_to(path) for file in path.rglob(_MONITOR_FILES))
+    runs = sorted({path / file.parent for file in files if not any(part.startswith(".") for part in file.parts)})
+    if not runs:
+        raise FileNotFoundError(
+            f"{path} holds no monitor files ({_MONITOR_FILES}). Name a Zoo run, or a folder of runs."
+        )
+    return runs
+
+
+def read_run(path: str | Path) -> Run:
+    """Read a run folder, or one monitor file. The run may be unfinished, and so have no episodes yet."""
+    path, *others = find_runs(path)
+    if others:
+        raise ValueError(f"Expected one run, but found {len(others) + 1}, such as {path} and {others[0]}.")
+    files = [path] if path.is_file() else sorted(f for f in path.glob(_MONITOR_FILES) if not f.name.startswith("."))
+    headers, tables = zip(*map(_read_monitor, files), strict=True)
+    episodes = np.concatenate(tables)
+    if len(files) > 1:
+        episodes = episodes[np.argsort(episodes[:, 2], kind="stable")]
+    args, config = (read_zoo_file(files[0].parent, name) for name in ("args.yml", "config.yml"))
+    env_id = args.get("env") or headers[0].get("env_id")
+    if args.get("n_timesteps", -1) > 0:
+        config["n_timesteps"] = args["n_timesteps"]
+    config |= {name: args[name] for name in ("env_kwargs", "trained_agent") if args.get(name)}
+    return Run(
+        path=path,
+        scores=episodes[:, 0],
+        lengths=episodes[:, 1].astype(int),
+        env_id=None if env_id == "None" else env_id,  # as Monitor writes a missing id
+        algo=args.get("algo"),
+        seed=args.get("seed"),
+        settings=config,
+    )
+
+
+def _read_monitor(path: Path) -> tuple[dict[str, Any], np.ndarray]:
+    """The header, and a row of score, length and time of day for each episode."""
+    if path.stat().st_size > MAX_MONITOR_BYTES:
+        raise ValueError(f"{path} is larger than the {MAX_MONITOR_BYTES // 10**6} MB that a monitor file may be.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not a monitor file in UTF-8. If it was edited, save it as UTF-8.") from error
+    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip(", \t")]
+    # The file of a run that is under way, or was killed, can stop anywhere in its last line.
+    unended = lines[-1][0] if lines and lines[-1][0] == text.count("\n") + 1 else None
+    header: dict[str, Any] = {}
+    columns: list[str] = []
+    episodes = []
+    for number, line in lines:
+        try:
+            if line.startswith("#"):
+                header = json.JSONDecoder().raw_decode(line[1:].strip())[0] if "{" in line else header
+            elif not columns:
+                columns = _read_columns(line)
+            else:
+                score, length, seconds = _read_episode(line, columns)
+                ended = header.get("t_start", 0) + seconds
+                # A time that was cut short would move the episode up among those of the other environments.
+                episodes.append((score, length, max(ended, episodes[-1][2]) if episodes else ended))
+        except (ValueError, csv.Error) as error:
+            if number != unended or not (header or columns or line.startswith("#")):
+                raise ValueError(f"{path}, line {number}: {error}. The line is {line[:80]!r}.") from error
+    return header, np.array(episodes, dtype=float).reshape(-1, 3)
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
+
+
+def _read_columns(line: str) -> list[str]:
+    columns = [name.lower() for name in _cells(line)]
+    if any(columns.count(name) != 1 for name in _COLUMNS):
+        raise ValueError("expected a monitor file's column names r,l,t, separated by commas")
+    return columns
+
+
+def _read_episode(line: str, columns: list[str]) -> tuple[float, float, float]:
+    cells = _cells(line)
+    if len(cells) < len(columns) or any(cells[len(columns) :]):
+        raise ValueError(f"expected {len(columns)} values, not {len(cells)}")
+    score, length, seconds = (float(cells[columns.index(name)]) for name in _COLUMNS)
+    if not math.isfinite(score + length + seconds):
+        raise ValueError("expected finite numbers")
+    return score, length, seconds

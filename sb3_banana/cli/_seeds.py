@@ -1,0 +1,153 @@
+"""Training one Zoo setting with many seeds, each in its own process and its own log folder."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_banana.analysis.runs import read_run
+from sb3_banana.analysis.zoo_files import find_final_model, read_zoo_file
+from sb3_banana.ddqn.storage import read_settings
+from sb3_banana.files import atomic_write
+from sb3_banana.zoo import config
+
+_POLL_SECONDS = 0.5
+# Left alone, each process would start a thread for every core.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One setting. Seed N has ``folder/seedN`` as Zoo's log folder, since Zoo's run numbers race in a shared one."""
+
+    folder: Path
+    algo: str
+    env_id: str
+    conf: str | None
+    zoo_arguments: Sequence[str]
+
+    def logs(self, seed: int) -> Path:
+        return self.folder / f"seed{seed}"
+
+    def output(self, seed: int) -> Path:
+        return self.logs(seed) / "output.txt"
+
+    def is_finished(self, seed: int) -> bool:
+        return (self.logs(seed) / "finished").exists()
+
+    def claim_folder(self) -> None:
+        """Note the setting in the folder, unless that would mix its seeds with those of another."""
+        setting = {"algo": self.algo, "env": self.env_id, "arguments": list(self.zoo_arguments), "conf": self._entry()}
+        text, record = json.dumps(setting, indent=2, default=str), self.folder / "sweep.json"
+        if not record.exists() and any(self.folder.glob("seed*")):
+            raise ValueError(f"{self.folder} holds seed folders that no sweep made. Choose another folder with -f.")
+        if any(self.folder.glob("seed*/finished")):
+            before = json.loads(record.read_bytes())
+            if changed := [name for name, value in json.loads(text).items() if before.get(name) != value]:
+                raise ValueError(
+                    f"{self.folder} holds seeds of another setting: the {' and '.join(changed)} in {record} differ. "
+                    "Choose another folder with -f."
+                )
+        with atomic_write(record) as file:
+            file.write(text.encode())
+
+    def _entry(self) -> Any:
+        """The settings themselves, so that editing them counts as a change and editing a comment does not."""
+        name = self.conf or str(config.PRESETS / f"{self.algo}.yml")
+        if not Path(name).is_file() and (self.conf is None or not config.is_yaml(name)):
+            return self.conf  # one of Zoo's own files, or a module
+        if not config.is_yaml(name):
+            return Path(name).read_text(encoding="utf-8")
+        path = config.find_yaml(name)
+        config.check_yaml(path, self.env_id)
+        entries = yaml.safe_load(path.read_bytes())
+        return entries.get(self.env_id, entries.get("default"))
+
+    def start(self, seed: int) -> subprocess.Popen[bytes]:
+        logs = self.logs(seed)
+        if logs.exists():  # kept, in a hidden folder that `plot` passes over
+            attempts = (self.folder / ".unfinished" / f"{logs.name}-{attempt}" for attempt in count(1))
+            (self.folder / ".unfinished").mkdir(exist_ok=True)
+            logs.rename(next(path for path in attempts if not path.exists()))
+        logs.mkdir()
+        command = [sys.executable, "-u", "-m", "rl_zoo3.train", "--algo", self.algo, "--env", self.env_id]
+        command += ["--num-threads", "1", *(["-conf", self.conf] if self.conf else []), *self.zoo_arguments]
+        command += ["--seed", str(seed), f"--log-folder={logs}"]
+        with self.output(seed).open("wb") as output:
+            return subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, env=os.environ | _ONE_THREAD
+            )
+
+    def conclude(self, seed: int, exit_code: int) -> str | None:
+        """Mark a seed as finished, or else say why it is not."""
+        if exit_code != 0:
+            lines = self.output(seed).read_text(errors="replace").strip().splitlines()
+            errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|.*: error: ", line)]
+            return errors[-1] if errors else f"Zoo ended with exit code {exit_code}"
+        if not self._ran_to_its_end(seed):
+            return "it was interrupted"
+        (self.logs(seed) / "finished").touch()
+        return None
+
+    def _ran_to_its_end(self, seed: int) -> bool:
+        """After Ctrl-C, Zoo saves a model and reports success."""
+        run = next(self.logs(seed).glob("*/*/"), None)
+        model = run and find_final_model(run)
+        if run is None or model is None:
+            return False
+        saved = read_settings(model)
+        stopped_as_asked = saved.get("stop_when_solved") and saved.get("solved_episode")
+        may_stop_early = "callback" in read_zoo_file(run, "config.yml")
+        return bool(saved["num_timesteps"] >= saved["_total_timesteps"] or stopped_as_asked or may_stop_early)
+
+    def fraction_done(self, seed: int) -> float:
+        try:
+            run = read_run(self.logs(seed))
+            return min(run.lengths.sum() / float(run.settings["n_timesteps"]), 1.0)
+        except (OSError, ValueError, KeyError):  # Zoo is still writing its first files
+            return 0.0
+
+
+def train_seeds(
+    sweep: Sweep,
+    seeds: Sequence[int],
+    jobs: int,
+    on_end: Callable[[int, str | None], None],
+    on_tick: Callable[[list[int]], None],
+) -> None:
+    """Keep ``jobs`` seeds training. No process outlives this call.
+
+    :param on_end: Gets a seed, and why it failed if it did.
+    :param on_tick: Gets the seeds that are training, twice a second.
+    """
+    waiting = list(reversed(seeds))
+    running: dict[int, subprocess.Popen[bytes]] = {}
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                seed = waiting.pop()
+                running[seed] = sweep.start(seed)
+            time.sleep(_POLL_SECONDS)
+            for seed in [seed for seed, process in running.items() if process.poll() is not None]:
+                failure = sweep.conclude(seed, running.pop(seed).returncode)
+                on_end(seed, failure)
+                if failure and not any(sweep.logs(seed).glob("*/*/*/args.yml")):
+                    waiting.clear()  # Zoo refused the setting, and would do so for every seed
+            on_tick(list(running))
+    finally:
+        for process in running.values():
+            process.terminate()
+        for process in running.values():
+            process.wait()
+        signal.signal(signal.SIGTERM, previous_handler)

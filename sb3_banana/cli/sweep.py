@@ -1,0 +1,148 @@
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sb3_banana.cli._report import plain_warnings, print_summary
+
+if TYPE_CHECKING:
+    from sb3_banana.cli._seeds import Sweep
+
+MAX_SEEDS = 10_000
+_OWN_FLAGS = {"--seed": "--seeds", "--log-folder": "-f", "-f": "-f", "--algo": "--algo", "--env": "--env"}
+_OWN_FLAGS |= {"-conf": "-conf", "--conf-file": "-conf"}
+
+
+def parse_seeds(text: str) -> list[int]:
+    """``"1-3,7"`` is 1, 2, 3 and 7."""
+    seeds: dict[int, None] = {}
+    for part in re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", text).strip(", ")):
+        match = re.fullmatch(r"(\d{1,10})(?:-(\d{1,10}))?", part)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        if not first <= last < 2**32:
+            raise ValueError(
+                f"--seeds takes numbers below 2**32 and rising ranges, such as 1-5 or 1,2,10-12, not {text!r}."
+            )
+        if len(seeds) + last - first >= MAX_SEEDS:
+            raise ValueError(f"--seeds {text} names more than the {MAX_SEEDS:,} seeds that one sweep takes.")
+        seeds |= dict.fromkeys(range(first, last + 1))
+    return list(seeds)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _ZooCommand(click.Command):
+    """Hands on what it does not know. Click would take Zoo's ``-conf`` for ``-c -o -n -f``, and pick out our ``-f``."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        takes_value = {flag: not getattr(p, "is_flag", False) for p in self.get_params(ctx) for flag in p.opts}
+        ours, theirs, rest = [], [], iter(args)
+        for argument in rest:
+            flag = argument.partition("=")[0]
+            if argument == "--":
+                theirs += rest
+            elif flag.startswith("-") and flag in takes_value:
+                ours.append(argument)
+                if takes_value[flag] and flag == argument and (value := next(rest, None)) is not None:
+                    ours.append(value)
+            else:
+                theirs.append(argument)
+        return super().parse_args(ctx, [*ours, "--", *theirs] if theirs else ours)
+
+
+@click.command(cls=_ZooCommand, short_help="Train one setting with many seeds, on all cores.")
+@click.option("--algo", default="ddqn", show_default=True, help="As in Zoo.")
+@click.option("--env", "env_id", metavar="ID", default="Banana-v0", show_default=True, help="As in Zoo.")
+@click.option("-conf", "--conf-file", "conf", metavar="FILE", help="As in Zoo: a YAML file, or the name of a preset.")
+@click.option("--seeds", default="1-5", show_default=True, help="Numbers and ranges, such as 1,2,10-12.")
+@click.option("-j", "--jobs", type=click.IntRange(min=1), help="Runs at a time.  [default: one per core]")
+@click.option(
+    "-f",
+    "--log-folder",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="logs/sweep",
+    show_default=True,
+    help="This setting's own folder.",
+)
+@click.argument("zoo_arguments", metavar="[ZOO OPTIONS]...", nargs=-1)
+def sweep(
+    algo: str, env_id: str, conf: str | None, seeds: str, jobs: int | None, folder: Path, zoo_arguments: tuple[str, ...]
+) -> None:
+    """Train one setting with many seeds, on all cores. Run it again, and it skips the seeds that have finished.
+
+    Options that are not listed here go to `python -m rl_zoo3.train`.
+
+    \b
+    Examples:
+      sb3-banana sweep --seeds 1-5 -f logs/randomized
+      sb3-banana sweep --seeds 1-5 -f logs/vanilla -params "target_rule:'vanilla'"
+      sb3-banana sweep --seeds 1-10 -f logs/published -conf ddqn-published.yml -n 210000
+    """
+    chosen = parse_seeds(seeds)
+    _check_zoo_arguments(zoo_arguments)
+    from filelock import FileLock, Timeout
+
+    from sb3_banana.analysis.comparison import group_runs
+    from sb3_banana.cli._seeds import Sweep
+
+    setting = Sweep(folder, algo, env_id, conf, zoo_arguments)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            setting.claim_folder()
+            if finished := [seed for seed in chosen if setting.is_finished(seed)]:
+                click.echo(f"Skipping finished seeds: {', '.join(map(str, finished))}")
+            _train(setting, [seed for seed in chosen if not setting.is_finished(seed)], jobs or _cores())
+    except Timeout:
+        raise ValueError(f"Another sweep is running in {folder}. Wait for it, or choose another folder.") from None
+    if unfinished := [str(seed) for seed in chosen if not setting.is_finished(seed)]:
+        raise ValueError(f"Seeds that did not finish: {', '.join(unfinished)}. The same command runs them again.")
+    with plain_warnings():
+        try:
+            print_summary(group_runs(f"{algo}={setting.logs(seed)}" for seed in chosen))
+        except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
+            click.echo(nothing_to_report)
+    click.echo(f"For the curves: sb3-banana plot {shlex.quote(str(folder))}")
+
+
+def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:
+    if arguments and not arguments[0].startswith("-"):
+        raise ValueError(
+            f"Unexpected {arguments[0]!r}. Write seeds without spaces, as in --seeds 1,2,3 or --seeds 1-3."
+        )
+    for flag in (argument.partition("=")[0] for argument in arguments):
+        if flag in _OWN_FLAGS:
+            raise ValueError(f"The sweep sets Zoo's {flag} itself. Give {_OWN_FLAGS[flag]}, before any `--`.")
+        if flag in ("-optimize", "--optimize-hyperparameters"):
+            raise ValueError("A sweep trains one setting. For a search, run `python -m rl_zoo3.train -optimize`.")
+
+
+def _train(setting: "Sweep", seeds: list[int], jobs: int) -> None:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from sb3_banana.cli._seeds import train_seeds
+
+    if not seeds:
+        return
+    click.echo(f"Seeds to train: {len(seeds)}, {min(jobs, len(seeds))} at a time, in {setting.folder}")
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    ended = []
+
+    def on_end(seed: int, failure: str | None) -> None:
+        ended.append(seed)
+        console.print(f"Seed {seed} failed: {failure} (see {setting.output(seed)})" if failure else f"Seed {seed} done")
+
+    def on_tick(running: list[int]) -> None:
+        if console.is_terminal:
+            progress.update(bar, completed=len(ended) + sum(map(setting.fraction_done, running)))
+
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Training", total=len(seeds))
+        train_seeds(setting, seeds, jobs, on_end, on_tick)
