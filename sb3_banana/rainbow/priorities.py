@@ -8,7 +8,6 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_banana.ddqn.replay import NStepSampling, transitions_at
-from sb3_banana.rainbow.sum_tree import SumTree
 
 MIN_PRIORITY = 1e-6  # the paper's epsilon: a transition with no error can still be drawn again
 # What these classes' own sampling returns for a row is what transitions_at returns.
@@ -35,6 +34,8 @@ class Priorities:
     """
 
     def __init__(self, n_rows: int, n_envs: int, alpha: float) -> None:
+        from sb3_banana.rainbow.sum_tree import SumTree  # Numba takes a while to import
+
         self.n_rows, self.n_envs, self.alpha = n_rows, n_envs, alpha
         self.tree = SumTree(n_rows * n_envs)  # holds p ** alpha
         self.highest = 1.0  # p ** alpha, over all time

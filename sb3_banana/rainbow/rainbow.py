@@ -13,7 +13,6 @@ from sb3_banana.ddqn import DoubleDQN, settings
 from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.targets import TargetRule
 from sb3_banana.rainbow.fused.allow_list import find_obstacle
-from sb3_banana.rainbow.fused.learner import FusedRainbowLearner
 from sb3_banana.rainbow.losses import categorical_losses, scalar_losses
 from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy
 from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
@@ -157,6 +156,8 @@ class Rainbow(DoubleDQN):
             )
 
     def _choose_path(self) -> None:
+        from sb3_banana.rainbow.fused.learner import FusedRainbowLearner  # Numba takes a while to import
+
         obstacle = find_obstacle(self, Rainbow)
         self._learner = FusedRainbowLearner(self) if obstacle is None else None  # type: ignore[assignment]
         path = "fused" if obstacle is None else f"torch ({obstacle})"
@@ -187,8 +188,8 @@ class Rainbow(DoubleDQN):
         self._choose_epsilon()
         if not self._head().is_plain and not issubclass(self.policy_class, RainbowPolicy):
             raise ValueError(
-                f"{self.policy_class.__name__} cannot build a dueling, noisy or distributional network. Give the policy "
-                "by name, or derive it from one in sb3_banana.rainbow, or set dueling=False, noisy=False and n_atoms=1."
+                f"{self.policy_class.__name__} cannot build a dueling, noisy or distributional network. Give the "
+                "policy by name, derive it from one in sb3_banana.rainbow, or switch dueling, noisy and n_atoms off."
             )
         names = ["dueling", "noisy", "n_atoms", *(["v_min", "v_max"] if self.n_atoms > 1 else [])]
         for name, saved in self._network_settings.items():

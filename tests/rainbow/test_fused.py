@@ -1,0 +1,90 @@
+"""Rainbow's fast path against its definition in torch."""
+
+import pytest
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_banana import Rainbow
+from tests.ddqn.toys import assert_same_state
+from tests.rainbow.models import SWITCHES, make, short_episodes
+
+
+class Watch(BaseCallback):
+    """Notes the paths that a run takes, and may meddle at step 50."""
+
+    def __init__(self, meddle=None):
+        super().__init__()
+        self.meddle, self.paths = meddle, set()
+
+    def _on_step(self):
+        self.paths.add(self.model._path)
+        if self.meddle and self.num_timesteps == 50:
+            self.meddle(self.model)
+        return True
+
+
+def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
+    watch = Watch(meddle)
+    fast = make(short_episodes(env_id, n_envs), **settings).learn(90, watch)
+    slow = make(short_episodes(env_id, n_envs), **settings, fused=False).learn(90, Watch(meddle))
+    assert fast.replay_buffer.actions.tolist() == slow.replay_buffer.actions.tolist()
+    assert_same_state(fast, slow)
+    assert fast.logger.name_to_value["train/loss"] == pytest.approx(slow.logger.name_to_value["train/loss"], rel=1e-3)
+    if fast.prioritized:
+        ours, theirs = (model.replay_buffer.priorities.tree.weights for model in (fast, slow))
+        assert ours == pytest.approx(theirs, abs=1e-3)
+    return watch.paths
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *SWITCHES.values(),
+        {"n_atoms": 1, "loss": "huber", "max_grad_norm": 0.05},
+        {"target_rule": "randomized", "net_arch": [9, 7, 5]},
+        {"target_rule": "vanilla", "net_arch": []},
+        {"n_envs": 3, "exploration_final_eps": 0.5, "net_arch": [7]},
+        {"env_id": "Banana-v0", "mirror": True, "n_steps": 1},
+        {"target_update_interval": 30, "tau": 1.0, "train_freq": 8, "gradient_steps": 2},
+        {"learning_rate": lambda left: 2e-3 * left, "policy_kwargs": {"optimizer_kwargs": {"betas": (0.5, 0.9)}}},
+    ],
+)
+def test_both_paths_play_and_learn_alike(settings):
+    assert run_both(**settings) == {"fused"}
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda model: model.set_parameters(make().learn(30).get_parameters()),
+        lambda model: model.q_net.trunk.requires_grad_(False),
+        lambda model: model.q_net.trunk.register_forward_hook(lambda module, inputs, output: 2 * output),
+    ],
+)
+def test_the_fast_path_notices_what_a_callback_changes(meddle):
+    assert "fused" in run_both(meddle)
+
+
+class OwnLoss(Rainbow):
+    def _loss(self, *args):
+        return 2 * super()._loss(*args)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"cls": OwnLoss}, "its own _loss"),
+        ({"n_atoms": 1, "detach_target": False}, "detach_target"),
+        ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "ReLU"),
+        ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "Adam"),
+        ({"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "Adam"),
+        ({"env": VecNormalize(short_episodes())}, "VecNormalize"),
+        ({"env": "FrozenLake-v1"}, "float32 vectors"),
+    ],
+)
+def test_what_the_fast_path_does_not_know_runs_in_torch(settings, reason):
+    watch = Watch()
+    make(**settings).learn(28, watch)
+    (path,) = watch.paths
+    assert path.startswith("torch") and reason in path
