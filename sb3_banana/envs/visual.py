@@ -10,7 +10,7 @@ from PIL import Image
 
 from sb3_banana.envs.banana import BananaEnv, Senses
 from sb3_banana.envs.symmetry import MIRRORED_ACTIONS, Symmetry
-from sb3_banana.sim.camera import PLAYER_FRAME_SIZE, photograph
+from sb3_banana.sim.camera import PLAYER_FRAME_SIZE, photograph, shrink
 from sb3_banana.sim.world import World
 
 # SB3 takes an image's shortest axis for its channels, and the usual stack of four frames has 12.
@@ -63,9 +63,7 @@ class VisualBananaEnv(BananaEnv):
     def _reduce(self, frame: np.ndarray) -> np.ndarray:
         if self.below_horizon:
             frame = frame[len(frame) // 2 :]
-        size = self.frame_size, self.frame_size
-        # Averaging leaves a trace of a far banana, which picking pixels would miss.
-        return frame if frame.shape[:2] == size else np.array(Image.fromarray(frame).resize(size, Image.Resampling.BOX))
+        return frame if frame.shape == self.observation_space.shape else shrink(frame, self.frame_size)
 
 
 def through_jpeg(frame: np.ndarray, quality: int) -> np.ndarray:

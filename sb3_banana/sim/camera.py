@@ -159,6 +159,27 @@ def draw_bananas(agent: np.ndarray, bananas: np.ndarray, image: np.ndarray) -> N
             draw_ball(image, depths, centre, BALL_RADIUS[ball], colours, (light_right, TO_LIGHT[1], light_depth))
 
 
+@compiled
+def shrink(image: np.ndarray, size: int) -> np.ndarray:
+    """Resample to (size, size, 3): each new pixel is the mean of the old ones that it touches.
+
+    Pillow could do this, but converting to and from its images takes longer than a whole step with its frame.
+    """
+    height, width, _ = image.shape
+    small = np.empty((size, size, 3), np.uint8)
+    for row in range(size):
+        top, bottom = row * height // size, ((row + 1) * height + size - 1) // size
+        for column in range(size):
+            left, right = column * width // size, ((column + 1) * width + size - 1) // size
+            red = green = blue = 0
+            for y in range(top, bottom):
+                for x in range(left, right):
+                    red, green, blue = red + image[y, x, 0], green + image[y, x, 1], blue + image[y, x, 2]
+            area = (bottom - top) * (right - left)
+            paint(small, row, column, (red / area, green / area, blue / area))
+    return small
+
+
 def photograph(world: World, size: int = PLAYER_FRAME_SIZE) -> np.ndarray:
     """The agent's view, as uint8 RGB of shape (size, size, 3). Every size shows the same 40 degrees."""
     if not 1 <= size <= MAX_SIZE:
