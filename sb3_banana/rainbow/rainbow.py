@@ -91,8 +91,9 @@ class Rainbow(DoubleDQN):
         replay_data = self._draw(batch_size)
         if replay_data.discounts is None:
             replay_data = replay_data._replace(discounts=self.gamma)
-        if self.n_atoms > 1 and self._n_updates >= self._next_support_check:
-            self._check_support(replay_data)
+        if self._support_check_is_due():
+            discounts = (1 - replay_data.dones) * replay_data.discounts
+            self._check_support(replay_data.next_observations, replay_data.rewards, discounts)
         return mirror_half(replay_data, self._symmetry()) if self.mirror else replay_data
 
     def _draw(self, batch_size: int) -> Any:
@@ -119,11 +120,9 @@ class Rainbow(DoubleDQN):
             return losses.mean()
         loss = (replay_data.weights * losses).mean()
         if math.isfinite(loss.item()):  # else train() stops the run, and the priorities stay sound
-            self._update_priorities(replay_data.indices, errors.cpu().numpy())
+            priorities = priorities_of(self.replay_buffer, self.priority_alpha)
+            priorities.update(replay_data.indices, errors.cpu().numpy().ravel())
         return loss
-
-    def _update_priorities(self, indices: Any, errors: Any) -> None:
-        priorities_of(self.replay_buffer, self.priority_alpha).update(indices, errors.ravel())
 
     def _current_beta(self) -> float:
         """It reaches 1 at the end of the first run, and stays there when training is continued."""
@@ -141,12 +140,14 @@ class Rainbow(DoubleDQN):
         if self.prioritized:
             self.logger.record("train/priority_beta", self._current_beta())
 
-    def _check_support(self, replay_data: Any) -> None:
+    def _support_check_is_due(self) -> bool:
+        return self.n_atoms > 1 and self._n_updates >= self._next_support_check
+
+    def _check_support(self, next_observations: Any, rewards: th.Tensor, discounts: th.Tensor) -> None:
         """Where all returns are clipped alike, all actions look alike, and nothing else would say why."""
         self._next_support_check = self._n_updates + SUPPORT_CHECK_INTERVAL
         with th.no_grad():
-            next_values = self.q_net_target(replay_data.next_observations).amax(dim=1, keepdim=True)
-        targets = replay_data.rewards + (1 - replay_data.dones) * replay_data.discounts * next_values
+            targets = rewards + discounts * self.q_net_target(next_observations).amax(dim=1, keepdim=True)
         if ((targets < self.v_min) | (targets > self.v_max)).float().mean() > MOST_TARGETS_OUTSIDE:
             warnings.warn(
                 f"Many returns lie outside v_min={self.v_min:g} to v_max={self.v_max:g} and are clipped. Widen that "

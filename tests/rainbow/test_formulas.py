@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from sb3_banana.rainbow import MlpPolicy
 from sb3_banana.rainbow.categorical import kl_divergence, project
-from sb3_banana.rainbow.fused import kernels
+from sb3_banana.rainbow.fused import steps
 from sb3_banana.rainbow.losses import categorical_losses, scalar_losses
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
 from sb3_banana.rainbow.policies import Head
@@ -18,8 +18,12 @@ from sb3_banana.rainbow.policies import Head
 OBS = th.zeros(1, 1)
 
 
-def compiled_project(values, probabilities, v_min, v_max):
-    return th.from_numpy(kernels.project(values.numpy(), probabilities.numpy(), v_min, v_max))
+def torch_project(reward, discount, probabilities, atoms):
+    return project(reward + discount * atoms[None], probabilities[None], atoms[0].item(), atoms[-1].item())[0]
+
+
+def compiled_project(reward, discount, probabilities, atoms):
+    return th.from_numpy(steps.project(np.float32(reward), np.float32(discount), probabilities.numpy(), atoms.numpy()))
 
 
 def network(head, actions=None, value=None, net_arch=()):
@@ -36,28 +40,30 @@ def transition(action, reward, done, discount):
     return ReplayBufferSamples(OBS, action, OBS, done, reward, discount)
 
 
-@pytest.mark.parametrize("projection", [project, compiled_project])
+@pytest.mark.parametrize("projection", [torch_project, compiled_project])
 @pytest.mark.parametrize(
-    ("values", "expected"),
+    ("reward", "discount", "expected"),
     [
-        ([-2.0, 0.0, 2.0], [0.2, 0.3, 0.5]),  # exactly on the atoms, where floor equals ceiling
-        ([-0.5, 0.5, 1.5], [0.05, 0.15 + 0.225 + 0.125, 0.075 + 0.375]),  # r = 0.5, gamma = 0.5
-        ([0.0, 2.0, 4.0], [0.0, 0.2, 0.8]),  # clipped at the top
-        ([-9.0, -3.0, -1.0], [0.75, 0.25, 0.0]),  # clipped at the bottom
-        ([0.5, 0.5, 0.5], [0.0, 0.75, 0.25]),  # a terminal reward
+        (0.0, 1.0, [0.2, 0.3, 0.5]),  # exactly on the atoms, where floor equals ceiling
+        (0.5, 0.5, [0.05, 0.15 + 0.225 + 0.125, 0.075 + 0.375]),  # from -0.5, 0.5 and 1.5
+        (2.0, 1.0, [0.0, 0.2, 0.8]),  # clipped at the top
+        (-3.0, 1.0, [0.75, 0.25, 0.0]),  # clipped at the bottom
+        (0.5, 0.0, [0.0, 0.75, 0.25]),  # a terminal reward
     ],
 )
-def test_the_projection_onto_minus_two_zero_and_two(projection, values, expected):
-    projected = projection(th.tensor([values]), th.tensor([[0.2, 0.3, 0.5]]), -2.0, 2.0)
-    th.testing.assert_close(projected, th.tensor([expected]))
+def test_the_projection_onto_minus_two_zero_and_two(projection, reward, discount, expected):
+    projected = projection(reward, discount, th.tensor([0.2, 0.3, 0.5]), th.tensor([-2.0, 0.0, 2.0]))
+    th.testing.assert_close(projected, th.tensor(expected))
 
 
-@pytest.mark.parametrize("projection", [project, compiled_project])
+@pytest.mark.parametrize("projection", [torch_project, compiled_project])
 def test_the_projection_is_equation_7_of_the_paper(projection):
     th.manual_seed(0)
-    values, probabilities, atoms = 6 * th.randn(32, 51), th.randn(32, 51).softmax(dim=1), th.linspace(-3, 7, 51)
-    nearness = (1 - (values.clamp(-3, 7)[:, None, :] - atoms[:, None]).abs() / 0.2).clamp(0, 1)
-    th.testing.assert_close(projection(values, probabilities, -3.0, 7.0), (nearness * probabilities[:, None]).sum(2))
+    atoms = th.linspace(-3, 7, 51)
+    for _ in range(30):
+        reward, discount, probabilities = 3 * th.randn(()).item(), th.rand(()).item(), th.randn(51).softmax(dim=0)
+        nearness = (1 - ((reward + discount * atoms).clamp(-3, 7) - atoms[:, None]).abs() / 0.2).clamp(0, 1)
+        th.testing.assert_close(projection(reward, discount, probabilities, atoms), nearness @ probabilities)
 
 
 def test_a_perfect_prediction_has_no_divergence():

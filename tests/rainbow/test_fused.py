@@ -60,6 +60,8 @@ def test_both_paths_play_and_learn_alike(settings):
         lambda model: model.set_parameters(make().learn(30).get_parameters()),
         lambda model: model.q_net.trunk.requires_grad_(False),
         lambda model: model.q_net.trunk.register_forward_hook(lambda module, inputs, output: 2 * output),
+        lambda model: model.q_net.trunk.append(th.nn.Tanh()),
+        lambda model: model.q_net.trunk.pop(1),
     ],
 )
 def test_the_fast_path_notices_what_a_callback_changes(meddle):

@@ -11,11 +11,12 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 
+from sb3_banana.ddqn.fused import allow_list as ddqn
 from sb3_banana.ddqn.fused.allow_list import ADAM_EXTRAS, has_hooks, hook_tables, is_plain_tensor
 from sb3_banana.rainbow.noisy import NoisyLinear
 from sb3_banana.rainbow.policies import RainbowPolicy, RainbowQNetwork, Stream
 
-TWINNED_METHODS = ("train", "_loss", "_optimize", "_update_target", "predict", "_greedy_actions")
+TWINNED_METHODS = (*ddqn.TWINNED_METHODS, "_draw")
 KNOWN_MODULES = (
     *(RainbowPolicy, RainbowQNetwork, QNetwork, Stream, NoisyLinear, FlattenExtractor),
     *(nn.Flatten, nn.Sequential, nn.ModuleList, nn.Linear, nn.ReLU),
@@ -48,12 +49,16 @@ def _obstacles(model: Any, definition: type) -> Iterator[str]:
         yield "observations are not float32 vectors"
     if model.get_vec_normalize_env() is not None:
         yield "the environment is under VecNormalize"
-    if type(buffer) not in (ReplayBuffer, NStepReplayBuffer) or buffer.optimize_memory_usage or "add" in vars(buffer):
+    if type(buffer) not in (ReplayBuffer, NStepReplayBuffer) or buffer.optimize_memory_usage:
         yield "the replay buffer is not SB3's plain or n-step one"
+    if buffer.obs_shape != space.shape or buffer.observations.dtype != np.float32 or _has_own_methods(buffer):
+        yield "the replay buffer has been altered"
     if model.q_net is not policy.q_net or not all(map(_is_known, policy.modules())):
         yield "the policy is not the MlpPolicy with ReLUs"
-    if [p.shape for p in parameters] != [p.shape for p in model.q_net_target.parameters()]:
-        yield "the two networks differ in shape"  # the compiled loops check no bounds
+    with th.random.fork_rng(devices=[]):  # the compiled code checks no bounds, so compare with a network made afresh
+        expected = _structure(policy.make_q_net())
+    if _structure(model.q_net) != expected or _structure(model.q_net_target) != expected:
+        yield "the networks' layers have been altered"
     if sum(parameter.numel() for parameter in parameters) > MAX_PARAMETERS:
         yield "the network is large"
     if not all(parameter.requires_grad for parameter in parameters):
@@ -61,11 +66,22 @@ def _obstacles(model: Any, definition: type) -> Iterator[str]:
     optimized = [list(map(id, group["params"])) for group in optimizer.param_groups]
     if type(optimizer) is not th.optim.Adam or adam_extras(optimizer) or optimized != [list(map(id, parameters))]:
         yield "the optimizer is not plain Adam"
-    if any(state.shape not in ((), p.shape) for p in parameters for state in optimizer.state.get(p, {}).values()):
+    states = [(name, value, p) for p in parameters for name, value in optimizer.state.get(p, {}).items()]
+    if not all(
+        is_plain_tensor(value) and value.shape == (() if name == "step" else p.shape) for name, value, p in states
+    ):
         yield "Adam's state is for other weights"
     if any(hook_tables(model)) or any(map(has_hooks, parameters)):
         yield "a network or the optimizer has hooks"
 
 
 def _is_known(module: nn.Module) -> bool:
-    return type(module) in KNOWN_MODULES and "forward" not in vars(module)
+    return type(module) in KNOWN_MODULES and not _has_own_methods(module)
+
+
+def _has_own_methods(thing: object) -> bool:
+    return any(callable(getattr(type(thing), name, None)) for name in vars(thing))
+
+
+def _structure(network: nn.Module) -> tuple[str, list[th.Size]]:
+    return repr(network), [parameter.shape for parameter in network.parameters()]

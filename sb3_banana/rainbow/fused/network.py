@@ -1,110 +1,148 @@
-"""A ReLU Q-network's forward and backward pass. ``backward`` belongs to the latest ``forward``."""
+"""The forward and backward pass of ``RainbowQNetwork``, or of SB3's ``QNetwork``, in place on torch's own memory.
 
-from typing import Any
+``addresses`` holds one address for each of a network's parameters, in torch's order. ``layers`` has a row for each
+linear layer, whose columns are named below. ``gaussians`` holds the draws of all noisy layers, end to end.
+"""
 
 import numpy as np
-import torch as th
-from torch import nn
+from numba import carray
 
-from sb3_banana.rainbow.fused import kernels
-from sb3_banana.rainbow.noisy import NoisyLinear
-from sb3_banana.rainbow.policies import Head, RainbowQNetwork
+from sb3_banana.ddqn.fused.network import ZERO, float_pointer
+from sb3_banana.jit import compiled
 
+# SOURCE: which activation the layer reads, where 0 is the observation and i + 1 the output of layer i.
+# PARAMETER: the place of its weight in ``addresses``. Its bias follows, and then the two sigmas if it has them.
+# NOISE: the place of its draws in ``gaussians``, or PLAIN.
+N_IN, N_OUT, SOURCE, RELU, PARAMETER, NOISE = range(6)
+PLAIN = -1
 
-class Layer:
-    """A linear layer and its ReLU, if it has one. ``gradients`` follow the order of the module's parameters."""
-
-    def __init__(self, module: Any, relu: bool, noise: np.ndarray) -> None:
-        self.mean_weight, self.mean_bias, *self.sigmas = (tensor.detach().numpy() for tensor in module.parameters())
-        self.gradients = [np.zeros(tensor.shape, np.float32) for tensor in module.parameters()]
-        self.weight = np.empty_like(self.mean_weight) if self.sigmas else self.mean_weight
-        self.noise_in, self.noise_out = noise[: module.in_features], noise[module.in_features :]
-        self.relu = relu
-
-    def forward(self, inputs: np.ndarray) -> np.ndarray:
-        bias = self.mean_bias
-        if self.sigmas:
-            kernels.add_noise(self.weight, self.mean_weight, self.sigmas[0], self.noise_in, self.noise_out)
-            bias = bias + self.sigmas[1] * self.noise_out
-        self.inputs, self.outputs = inputs, inputs.dot(self.weight.T)
-        kernels.add_bias(self.outputs, bias, self.relu)
-        return self.outputs
-
-    def backward(self, slope: np.ndarray) -> np.ndarray:
-        """From the loss's gradient at the outputs to that at the inputs, filling in ``gradients`` on the way."""
-        if self.relu:
-            slope = slope * (self.outputs > 0)
-        at_weight, at_bias, *at_sigmas = self.gradients
-        slope.T.dot(self.inputs, out=at_weight)
-        slope.sum(axis=0, out=at_bias)
-        if self.sigmas:
-            kernels.times_noise(at_sigmas[0], at_weight, self.noise_in, self.noise_out)
-            np.multiply(at_bias, self.noise_out, out=at_sigmas[1])
-        return slope.dot(self.weight)
+Tape = tuple[list[np.ndarray], list[np.ndarray], np.ndarray]  # each activation, each weight as used, and the noise
 
 
-class Layers:
-    """A run of layers, all noisy or all plain, with a ReLU between each two."""
+@compiled
+def forward(
+    layers: np.ndarray, addresses: np.ndarray, observations: np.ndarray, gaussians: np.ndarray, n_actions: int
+) -> tuple[np.ndarray, Tape]:
+    """The twin of ``outputs(obs, noise=True)``, and what ``backward`` needs to know of this pass."""
+    noise = np.empty_like(gaussians)
+    for i in range(len(noise)):
+        noise[i] = np.copysign(np.sqrt(abs(gaussians[i])), gaussians[i])
+    activations, weights = [observations], []
+    for index in range(len(layers)):
+        layer = layers[index]
+        weight, bias = _pair(layer, addresses[layer[PARAMETER] :])
+        if layer[NOISE] != PLAIN:
+            weight, bias = _add_noise(layer, weight, bias, addresses, noise)
+        inputs = activations[layer[SOURCE]]
+        # For one row, a matrix product spends longer on packing the weights than on multiplying.
+        outputs = np.dot(weight, inputs[0]).reshape(1, -1) if len(inputs) == 1 else np.dot(inputs, weight.T)
+        floor = ZERO if layer[RELU] else np.float32(-np.inf)
+        for row in range(outputs.shape[0]):
+            for unit in range(outputs.shape[1]):
+                value = outputs[row, unit] + bias[unit]
+                outputs[row, unit] = floor if value < floor else value  # unlike max, this keeps a NaN
+        activations.append(outputs)
+        weights.append(weight)
 
-    def __init__(self, modules: Any, ends_in_relu: bool = False) -> None:
-        linear = [module for module in modules if isinstance(module, nn.Linear | NoisyLinear)]
-        self.noisy = any(isinstance(module, NoisyLinear) for module in linear)
-        noise_sizes = [module.in_features + module.out_features for module in linear]
-        self.noise_tensor = th.zeros(sum(noise_sizes))
-        self.noise = self.noise_tensor.numpy()
-        self.layers = [
-            Layer(module, ends_in_relu or module is not linear[-1], noise.numpy())
-            for module, noise in zip(linear, self.noise_tensor.split_with_sizes(noise_sizes), strict=True)
-        ]
-
-    def forward(self, x: np.ndarray) -> np.ndarray:
-        if self.noisy:
-            self.noise_tensor.normal_()
-            kernels.shape_noise(self.noise)
-        for layer in self.layers:
-            x = layer.forward(x)
-        return x
-
-    def backward(self, slope: np.ndarray) -> np.ndarray:
-        for layer in reversed(self.layers):
-            slope = layer.backward(slope)
-        return slope
+    last = _action_output(layers)
+    combined = activations[last + 1].reshape(len(observations), n_actions, -1)
+    if last < len(layers) - 1:
+        _subtract_mean_over_actions(combined)
+        values = activations[-1]
+        for row in range(combined.shape[0]):
+            for action in range(n_actions):
+                for atom in range(combined.shape[2]):
+                    combined[row, action, atom] += values[row, atom]
+    return combined, (activations, weights, noise)
 
 
-class ArrayNetwork:
-    """The twin of ``RainbowQNetwork.outputs(obs, noise=True)``, or of SB3's ``QNetwork``, which is one plain stream."""
+@compiled
+def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_outputs: np.ndarray) -> None:
+    """Write each parameter's gradient, given the loss's slopes along the outputs, which are used up."""
+    activations, weights, noise = tape
+    slopes = [np.zeros(activation.shape, np.float32) for activation in activations]
+    last = _action_output(layers)
+    if last < len(layers) - 1:
+        at_values = slopes[-1]
+        for row in range(at_outputs.shape[0]):
+            for action in range(at_outputs.shape[1]):
+                for atom in range(at_outputs.shape[2]):
+                    at_values[row, atom] += at_outputs[row, action, atom]
+        _subtract_mean_over_actions(at_outputs)  # this linear map is its own transpose
+    slopes[last + 1] = at_outputs.reshape(len(at_outputs), -1)
 
-    def __init__(self, q_net: Any, head: Head) -> None:
-        is_rainbow = isinstance(q_net, RainbowQNetwork)
-        self.trunk = Layers(q_net.trunk if is_rainbow else [], ends_in_relu=True)
-        self.action_stream = Layers(q_net.action_stream.layers if is_rainbow else q_net.q_net)
-        self.value_stream = Layers(q_net.value_stream.layers) if head.dueling else None
-        self.n_actions = int(q_net.action_space.n)
-        self.atoms = q_net.atoms.numpy() if head.n_atoms > 1 else None
-        # Taking each action's mean out of the advantages is a product with this matrix, forward and backward.
-        self.centering = (np.eye(self.n_actions) - 1 / self.n_actions).astype(np.float32)
-        self.flat_parameters = [tensor.detach().numpy().reshape(-1) for tensor in q_net.parameters()]
-        runs = [run for run in (self.trunk, self.action_stream, self.value_stream) if run is not None]
-        self.flat_gradients = [part.reshape(-1) for run in runs for layer in run.layers for part in layer.gradients]
+    for index in range(len(layers) - 1, -1, -1):
+        layer, slope, outputs = layers[index], slopes[index + 1], activations[index + 1]
+        at_weight, at_bias = _pair(layer, gradient_addresses[layer[PARAMETER] :])
+        for unit in range(len(at_bias)):
+            at_bias[unit] = ZERO
+        floor = ZERO if layer[RELU] else np.float32(-np.inf)
+        for row in range(slope.shape[0]):
+            for unit in range(slope.shape[1]):
+                slope[row, unit] = slope[row, unit] if outputs[row, unit] > floor else ZERO
+                at_bias[unit] += slope[row, unit]
+        np.dot(slope.T, activations[layer[SOURCE]], at_weight)
+        if layer[NOISE] != PLAIN:
+            _write_sigma_gradients(layer, at_weight, at_bias, gradient_addresses, noise)
+        if layer[SOURCE] > 0:
+            at_inputs, share = slopes[layer[SOURCE]], np.dot(slope, weights[index])
+            for row in range(share.shape[0]):  # added, because both streams read the trunk's output
+                for unit in range(share.shape[1]):
+                    at_inputs[row, unit] += share[row, unit]
 
-    def forward(self, obs: np.ndarray) -> np.ndarray:
-        """``(batch, actions, atoms)``"""
-        features = self.trunk.forward(obs.astype(np.float32, copy=False))
-        outputs = self.action_stream.forward(features).reshape(len(obs), self.n_actions, -1)
-        if self.value_stream is not None:
-            outputs = self.centering @ outputs
-            outputs += self.value_stream.forward(features)[:, None]
-        return outputs
 
-    def backward(self, slope: np.ndarray) -> None:
-        at_advantages = slope if self.value_stream is None else self.centering @ slope
-        at_features = self.action_stream.backward(at_advantages.reshape(len(slope), -1))
-        if self.value_stream is not None:
-            at_features += self.value_stream.backward(slope.sum(axis=1))
-        self.trunk.backward(at_features)
+@compiled
+def _pair(layer: np.ndarray, addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and the vector at the first two addresses."""
+    matrix = carray(float_pointer(addresses[0]), (layer[N_OUT], layer[N_IN]))
+    return matrix, carray(float_pointer(addresses[1]), layer[N_OUT])
 
-    def best_actions(self, outputs: np.ndarray) -> np.ndarray:
-        if self.atoms is None:
-            return outputs[:, :, 0].argmax(axis=1)
-        odds = np.exp(outputs - outputs.max(axis=2, keepdims=True))
-        return (odds @ self.atoms / odds.sum(axis=2)).argmax(axis=1)
+
+@compiled
+def _action_output(layers: np.ndarray) -> int:
+    """The action stream's last layer is the first without a ReLU. Any after it are the value stream."""
+    index = 0
+    while layers[index, RELU]:
+        index += 1
+    return index
+
+
+@compiled
+def _subtract_mean_over_actions(values: np.ndarray) -> None:
+    batch_size, n_actions, n_atoms = values.shape
+    total, share = np.empty(n_atoms, np.float32), np.float32(1 / n_actions)
+    for row in range(batch_size):
+        for action in range(n_actions):
+            for atom in range(n_atoms):
+                total[atom] = values[row, action, atom] + (total[atom] if action else ZERO)
+        for action in range(n_actions):
+            for atom in range(n_atoms):
+                values[row, action, atom] -= share * total[atom]
+
+
+@compiled
+def _add_noise(
+    layer: np.ndarray, weight: np.ndarray, bias: np.ndarray, addresses: np.ndarray, noise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    weight_sigma, bias_sigma = _pair(layer, addresses[layer[PARAMETER] + 2 :])
+    noise_in, noise_out = noise[layer[NOISE] :], noise[layer[NOISE] + layer[N_IN] :]
+    noisy_weight, noisy_bias = np.empty_like(weight), np.empty_like(bias)
+    for unit in range(weight.shape[0]):
+        scale = noise_out[unit]
+        noisy_bias[unit] = bias[unit] + bias_sigma[unit] * scale
+        for i in range(weight.shape[1]):
+            noisy_weight[unit, i] = weight[unit, i] + weight_sigma[unit, i] * (scale * noise_in[i])
+    return noisy_weight, noisy_bias
+
+
+@compiled
+def _write_sigma_gradients(
+    layer: np.ndarray, at_weight: np.ndarray, at_bias: np.ndarray, gradient_addresses: np.ndarray, noise: np.ndarray
+) -> None:
+    at_weight_sigma, at_bias_sigma = _pair(layer, gradient_addresses[layer[PARAMETER] + 2 :])
+    noise_in, noise_out = noise[layer[NOISE] :], noise[layer[NOISE] + layer[N_IN] :]
+    for unit in range(at_weight.shape[0]):
+        scale = noise_out[unit]
+        at_bias_sigma[unit] = at_bias[unit] * scale
+        for i in range(at_weight.shape[1]):
+            at_weight_sigma[unit, i] = at_weight[unit, i] * (scale * noise_in[i])
