@@ -1,0 +1,173 @@
+"""One frame: the score above, a view of the scene, panels beside it, and a legend below."""
+
+from enum import Enum, auto
+from functools import cache
+
+import numpy as np
+
+from sb3_banana.envs import views
+from sb3_banana.envs.canvas import Box, Canvas
+from sb3_banana.envs.snapshot import Snapshot
+from sb3_banana.envs.views import AGENT, FAINT_INK, FLOOR, GRID, INK, PAPER, VIEW
+from sb3_banana.sim import scene
+from sb3_banana.sim.camera import photograph
+from sb3_banana.sim.world import World
+
+WIDTH, HEIGHT = 832, 576  # multiples of 16, or video encoders resize the frame
+UPPER_PANEL = Box(512, VIEW.top, 304, 304)
+LOWER_PANEL = Box(512, 368, 304, 160)
+BOTH_PANELS = Box(512, VIEW.top, 304, VIEW.height)
+OTHER_BARS = "#b9b6ae"
+HEADER_BASELINE, LEGEND_MIDDLE = 34, 552
+
+
+class View(Enum):
+    ARENA = auto()
+    RAYS = auto()
+    CAMERA_FRAME = auto()
+    VALUES = auto()
+
+
+def choose_view(world: World | None, observation: np.ndarray) -> View:
+    if world is not None:
+        return View.ARENA
+    if observation.shape == (scene.OBSERVATION_SIZE,):
+        return View.RAYS
+    is_image = observation.dtype == np.uint8 and observation.ndim == 3 and observation.shape[2] in (1, 3)
+    return View.CAMERA_FRAME if is_image else View.VALUES
+
+
+def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = None, notice: str = "") -> np.ndarray:
+    """Return an RGB frame. ``world`` is None on a real player. ``notice`` is written across the view."""
+    view = choose_view(world, snapshot.observation)
+    canvas = Canvas(WIDTH, HEIGHT)
+    canvas.rgba[:] = _background(view, snapshot.remembered is not None)
+    _draw_header(canvas, world, snapshot)
+
+    canvas.clip = VIEW
+    if world is not None:
+        views.draw_arena(canvas, world, snapshot)
+    elif view is View.RAYS:
+        views.draw_rays_alone(canvas, snapshot)
+    elif view is View.CAMERA_FRAME:
+        views.draw_camera_frame(canvas, snapshot.observation)
+    else:
+        views.draw_values(canvas, snapshot.observation)
+    if notice:
+        canvas.rectangle(Box(VIEW.left, VIEW.bottom - 32, VIEW.width, 32), INK)
+        canvas.text(notice, VIEW.centre[0], VIEW.bottom - 11, 13, PAPER, align=0.5)
+    canvas.clip = None
+
+    if world is not None:
+        canvas.paste(photograph(world, UPPER_PANEL.width), UPPER_PANEL.left, UPPER_PANEL.top)
+        _draw_title(canvas, UPPER_PANEL, "Agent's camera", INK)
+    if q_values is not None:
+        _draw_q_values(canvas, LOWER_PANEL, q_values)
+    if world is None:
+        _draw_scores(canvas, BOTH_PANELS if q_values is None else UPPER_PANEL, snapshot.scores)
+    elif q_values is None:
+        _draw_scores(canvas, LOWER_PANEL, snapshot.scores)
+    return np.ascontiguousarray(canvas.rgba[..., :3])
+
+
+@cache
+def _background(view: View, with_memory: bool) -> np.ndarray:
+    """All that stays the same from frame to frame."""
+    canvas = Canvas(WIDTH, HEIGHT)
+    canvas.rectangle(Box(0, 0, WIDTH, HEIGHT), PAPER)
+    canvas.clip = VIEW
+    if view is View.ARENA:
+        views.draw_floor(canvas)
+    elif view is View.RAYS:
+        views.draw_range_rings(canvas)
+    else:
+        canvas.rectangle(VIEW, FLOOR)
+    canvas.clip = None
+    if view in (View.ARENA, View.RAYS):
+        _draw_legend(canvas, with_trail=view is View.ARENA, with_memory=with_memory)
+    else:
+        note = "A real player does not tell where things are, so this is only what the agent observes."
+        canvas.text(note, VIEW.left, LEGEND_MIDDLE + 5, 13, FAINT_INK)
+    return canvas.rgba.copy()
+
+
+def _draw_legend(canvas: Canvas, with_trail: bool, with_memory: bool) -> None:
+    y = LEGEND_MIDDLE
+
+    def label(words: str, x: float) -> float:
+        return canvas.text(words, x, y + 5, 13, INK) + 16
+
+    views.draw_agent(canvas, (VIEW.left + 9, y), 90)
+    x = label("agent", VIEW.left + 24)
+    if with_trail:
+        canvas.line([(x, y), (x + 18, y)], views.TRAIL, 2.2)
+        x = label("trail", x + 24)
+    for yellow, words in ((True, "+1"), (False, "\N{MINUS SIGN}1")):
+        views.draw_banana(canvas, (x + 8, y), yellow)
+        x = label(words, x + 20)
+    if with_memory:
+        views.draw_memory(canvas, (x + 8, y), yellow=True, size=8)
+        views.draw_memory(canvas, (x + 18, y), yellow=False, size=8)
+        x = label("remembered", x + 32)
+    x = canvas.text("Ray hits:", x + 8, y + 5, 13, FAINT_INK) + 10
+    hits = {scene.YELLOW_SLOT: "yellow", scene.BLUE_SLOT: "blue", scene.WALL_SLOT: "wall", scene.MISS_SLOT: "nothing"}
+    for slot, words in hits.items():
+        views.draw_ray(canvas, (x, y), (x + 17, y), slot)
+        x = label(words, x + 24) - 3
+
+
+def _draw_header(canvas: Canvas, world: World | None, snapshot: Snapshot) -> None:
+    canvas.text(f"Score {snapshot.scores[-1]:.4g}", VIEW.left, HEADER_BASELINE, 22, INK, bold=True)
+    steps = f"Step {snapshot.steps}"
+    if world is not None:
+        steps += f" of {scene.EPISODE_STEPS}"
+        for yellow, eaten, x in ((True, world.yellow_eaten, 384), (False, world.blue_eaten, 452)):
+            views.draw_banana(canvas, (x, HEADER_BASELINE - 6), yellow)
+            canvas.text(f"\N{MULTIPLICATION SIGN} {eaten}", x + 13, HEADER_BASELINE, 15, INK)
+    canvas.text(steps, UPPER_PANEL.right, HEADER_BASELINE, 15, INK, align=1)
+
+
+def _draw_title(canvas: Canvas, panel: Box, title: str, colour: str = FAINT_INK) -> None:
+    canvas.text(title, panel.left + 12, panel.top + 22, 13, colour)
+
+
+def _draw_scores(canvas: Canvas, panel: Box, scores: list[float]) -> None:
+    canvas.rectangle(panel, FLOOR)
+    _draw_title(canvas, panel, "Score by step")
+    plot = Box(panel.left + 40, panel.top + 40, panel.width - 62, panel.height - 66)
+    low, high = min(0.0, 5 * np.floor(min(scores) / 5)), max(15.0, 5 * np.ceil(max(scores) / 5))
+    last = max(scene.EPISODE_STEPS, len(scores) - 1)
+
+    def heights(values: float | list[float]) -> np.ndarray:
+        return np.interp(values, (low, high), (plot.bottom, plot.top)).round()
+
+    for level in {low, 0.0, high}:
+        canvas.rectangle(Box(plot.left, int(heights(level)), plot.width, 1), OTHER_BARS if level == 0 else GRID)
+        canvas.text(f"{level:g}", plot.left - 6, int(heights(level)) + 4, 11, FAINT_INK, align=1)
+    for step in (0, last // 2, last):
+        canvas.text(str(step), plot.left + plot.width * step / last, plot.bottom + 17, 11, FAINT_INK, align=0.5)
+    points = np.column_stack([plot.left + plot.width * np.arange(len(scores)) / last, heights(scores)])
+    canvas.line(points, AGENT, 2)
+    canvas.shape(views.CIRCLE, points[-1], 3, fill=AGENT)
+
+
+def bar_lengths(q_values: np.ndarray) -> np.ndarray:
+    """From 0.1 for the worst action to 1 for the best. Q-values differ by a few percent, too little to see from zero."""
+    values = np.nan_to_num(q_values.astype(float), posinf=0, neginf=0)
+    return 1 - 0.9 * (values.max() - values) / (np.ptp(values) or 1)
+
+
+def _draw_q_values(canvas: Canvas, panel: Box, q_values: np.ndarray) -> None:
+    canvas.rectangle(panel, FLOOR)
+    _draw_title(canvas, panel, "Q-values")
+    canvas.text("bars run from worst to best", panel.right - 12, panel.top + 22, 11, FAINT_INK, align=1)
+    known = len(q_values) == len(scene.Action)
+    pitch = (panel.height - 40) // len(q_values)
+    for action, (value, length) in enumerate(zip(q_values, bar_lengths(q_values), strict=True)):
+        best = action == q_values.argmax()
+        middle, size = panel.top + 34 + pitch * action + pitch // 2, min(14, pitch)
+        name = scene.Action(action).name.lower() if known else f"action {action}"
+        bar = Box(panel.left + 96, middle - size // 2, round(136 * length), size - 1)
+        canvas.text(name, panel.left + 12, middle + size / 3, size, INK, bold=best)
+        canvas.rectangle(bar, AGENT if best else OTHER_BARS)
+        canvas.text(f"{value:.3f}", panel.right - 12, middle + size / 3, size, INK, align=1, bold=best)
