@@ -25,5 +25,37 @@ Banana-v0: &banana
   exploration_decay: 0.995 # per finished episode
   exploration_final_eps: 0.01
 
+# Solves the task at about episode 100, the earliest possible.
+BananaMemory-v0:
+  <<: *banana
+  n_timesteps: 150000
+  mirror: true # the task is left-right symmetric
+  n_steps: 3
+  gamma: 0.95
+  tau: 0.01
+  exploration_initial_eps: 0.1
+  exploration_decay: 0.98
+
+VisualBanana-v0:
+  n_timesteps: 1000000
+  env_kwargs: {frame_size: 14, below_horizon: true}
+  frame_stack: 4
+  n_envs: 16
+  policy: sb3_banana.ddqn.cnn.SmallCnnPolicy
+  policy_kwargs: {optimizer_kwargs: {fused: true}}
+  target_rule: double
+  mirror: true
+  n_steps: 8
+  gamma: 0.94
+  tau: 0.02
+  learning_rate: lin_0.001
+  batch_size: 64
+  train_freq: 100
+  gradient_steps: 100
+  buffer_size: 400000
+  learning_starts: 4800
+  exploration_decay: 0.975
+  exploration_final_eps: 0.01
+
 # Any other environment starts from the same settings.
 default: *banana

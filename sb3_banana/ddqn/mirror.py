@@ -48,7 +48,8 @@ def mirror_half(samples: Any, mirror: Mirror) -> Any:
     order, signs, actions = (th.as_tensor(part, device=samples.actions.device) for part in mirror)
 
     def reflect(observations: th.Tensor) -> th.Tensor:
-        return th.cat([observations[:half], observations[half:][..., order] * signs.to(observations.dtype)])
+        rest = observations[half:]
+        return th.cat([observations[:half], rest.gather(-1, order.expand(rest.shape)) * signs.to(rest.dtype)])
 
     return samples._replace(
         observations=reflect(samples.observations),

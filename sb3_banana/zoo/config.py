@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_banana.ddqn.settings import refuse, whole_number
 
@@ -110,6 +111,8 @@ def check_entry(entry: dict[str, Any], algorithm: type) -> None:
             raise ValueError(f"The settings lack {name}. Add a line such as `{name}: {example}`.")
     for name in ("n_timesteps", "n_envs", "frame_stack"):
         whole_number(name, entry.get(name, 1), 1)
+    if entry.get("normalize") and "frame_stack" in entry and issubclass(algorithm, OffPolicyAlgorithm):
+        raise ValueError("SB3's replay cannot store frames that Zoo normalizes and then stacks. Drop one of the two.")
     rate = entry.get("learning_rate", 0)
     if rate is None or (isinstance(rate, str) and not NUMBER.fullmatch(rate.removeprefix("lin_"))):
         refuse("learning_rate", rate, "a number such as 5e-4, or a falling rate such as lin_5e-4")
