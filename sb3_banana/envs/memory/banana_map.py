@@ -15,7 +15,7 @@ YELLOW, BLUE = 1.0, -1.0
 N_RAYS = len(scene.RAY_BEARINGS)
 
 DEPTH = 0.9  # from where a ray's sphere stops to about the middle of the banana
-SAME_BANANA = 2.4  # hits this near to a mark count as that banana's
+SAME_BANANA = 2.8  # hits this near to a mark count as that banana's
 MOST_HITS = 6  # the mean over more would stop following the nearer, better views
 SEEN_THROUGH = 0.35  # a ray that passes a mark this closely would have hit its banana
 BITE = 3.5  # how far from the agent the mark of an eaten banana can be

@@ -11,6 +11,8 @@ from sb3_banana.envs.memory.banana_map import COLOUR, MARK_X, MARK_Z
 from sb3_banana.jit import compiled
 from sb3_banana.sim import scene
 
+TURNS = (scene.Action.LEFT, scene.Action.RIGHT)
+
 
 @compiled
 def remember_step(
@@ -18,6 +20,7 @@ def remember_step(
     pose: np.ndarray,
     arena: np.ndarray,
     action: int,
+    turns: int,
     reward: float,
     observation: np.ndarray,
     values: np.ndarray,
@@ -29,6 +32,7 @@ def remember_step(
     banana_map.mark_hits(marks, pose, observation)
     features.describe(marks, pose, arena, observation, values)
     values[features.PREVIOUS_ACTION + action] = 1.0
+    values[features.TURNS_IN_A_ROW] = min(turns, features.MOST_TURNS) * features.TURN_SCALE
 
 
 class BananaMemory(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.RecordConstructorArgs):
@@ -51,6 +55,7 @@ class BananaMemory(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.Reco
 
     def _forget(self) -> None:
         self.marks = np.zeros((banana_map.CAPACITY, 4))
+        self.turns_in_a_row = 0
         self.arena = np.full(4, np.nan)
         self.pose = np.zeros(scene.BODY_SIZE)
         self.pose[scene.Y], self.pose[scene.COS] = scene.AGENT_START_HEIGHT, 1.0
@@ -69,7 +74,11 @@ class BananaMemory(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.Reco
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         values = np.zeros(features.SIZE, np.float32)
-        remember_step(self.marks, self.pose, self.arena, int(action), float(reward), observation, values)
+        action = int(action)
+        self.turns_in_a_row = self.turns_in_a_row + 1 if action in TURNS else 0
+        remember_step(
+            self.marks, self.pose, self.arena, action, self.turns_in_a_row, float(reward), observation, values
+        )
         self._show()
         return values, reward, terminated, truncated, info
 
