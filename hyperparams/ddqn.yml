@@ -36,25 +36,33 @@ BananaMemory-v0:
   exploration_initial_eps: 0.1
   exploration_decay: 0.98
 
+# From the camera, on one core. docs/pixels.md gives the reasons and the results.
 VisualBanana-v0:
-  n_timesteps: 1000000
-  env_kwargs: {frame_size: 14, below_horizon: true}
-  frame_stack: 4
-  n_envs: 16
+  n_timesteps: 768000 # environment steps: 2,560 episodes
+  n_envs: 16 # they share a forward pass
+  env_kwargs: # --env-kwargs replaces all of these, so repeat them there
+    frame_size: 14
+    below_horizon: true
+  frame_stack: 4 # 3 x frame_stack must stay below frame_size, or SB3 takes the rows for channels
+
   policy: sb3_banana.ddqn.cnn.SmallCnnPolicy
-  policy_kwargs: {optimizer_kwargs: {fused: true}}
+  policy_kwargs:
+    optimizer_kwargs: {fused: true}
+
   target_rule: double
   mirror: true
-  n_steps: 8
+  n_steps: 8 # long returns show the cost of turning on the spot
   gamma: 0.94
   tau: 0.02
-  learning_rate: lin_0.001
+
+  learning_rate: lin_0.001 # falls linearly to 0
   batch_size: 64
-  train_freq: 100
+  train_freq: 100 # steps of all 16 envs, during which the policy stays fixed, as it does in an evaluation
   gradient_steps: 100
-  buffer_size: 400000
-  learning_starts: 4800
-  exploration_decay: 0.975
+  buffer_size: 500000 # transitions, of about 700 bytes
+  learning_starts: 4800 # environment steps
+
+  exploration_decay: 0.975 # per finished episode
   exploration_final_eps: 0.01
 
 # Any other environment starts from the same settings.

@@ -37,7 +37,7 @@ class ColumnCNN(BaseFeaturesExtractor):
     """
 
     def __init__(
-        self, observation_space: spaces.Box, features_dim: int = 128, n_filters: int = 8, frame_channels: int = 3
+        self, observation_space: spaces.Box, features_dim: int = 128, n_filters: int = 12, frame_channels: int = 3
     ) -> None:
         super().__init__(observation_space, features_dim)
         if not is_image_space(observation_space) or observation_space.shape[0] % frame_channels:
