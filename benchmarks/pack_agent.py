@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from benchmarks.common import PACKAGES
+from sb3_banana.analysis.models import find_zip
 from sb3_banana.analysis.pretrained import AGENTS, algorithm_class, pack
-from sb3_banana.analysis.zoo_files import find_final_model
 from sb3_banana.cli._options import check_output, force_option
 from sb3_banana.ddqn.storage import read_settings
 from sb3_banana.files import atomic_write
@@ -24,11 +24,10 @@ MAX_BYTES = 1_000_000
 def main(source: Path, name: str, command: str, half: bool, force: bool) -> None:
     """Write NAME.json and NAME.npz into sb3_banana/agents."""
     check_output(AGENTS / f"{name}.json", force, [".json"])
-    path = find_final_model(source) or source
+    path = find_zip(source) or source
     model = algorithm_class(read_settings(path)["algorithm"]).load(path, device="cpu")
     provenance = {
         "command": command,
-        "trained_steps": model.num_timesteps,
         "versions": {package: version(package) for package in PACKAGES},
     }
     description, weights = pack(model, provenance, half)

@@ -96,7 +96,7 @@ def _load(path: Path) -> Any:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_BYTES // 10**6} MB that a checkpoint may be.")
     try:
-        with th.serialization.safe_globals(_numpy_data_types()), warnings.catch_warnings():
+        with th.serialization.safe_globals(_data_types()), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols and storage types of old releases
             return th.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # on a damaged file, torch raises errors of almost any type
@@ -112,10 +112,11 @@ def _load(path: Path) -> Any:
         ) from error
 
 
-def _numpy_data_types() -> list[Any]:
-    """Checkpoints often hold scores or epsilon as NumPy numbers. These are data, under NumPy 1's names and 2's."""
+def _data_types() -> list[Any]:
+    """Checkpoints often hold scores in a deque, or as NumPy values under the names of NumPy 1 or 2. These are data."""
     builders = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
     named = [(f, f"numpy.{core}.multiarray.{name}") for name, f in builders.items() for core in ("core", "_core")]
+    named.append((lambda *_: [], "collections.deque"))  # torch's safe reader can fill only a list
     return [*named, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhilqefd")]
 
 

@@ -12,8 +12,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import StackedObservations, VecTransposeImage
 
 from sb3_banana.analysis.models import ModelSource, load_model
-from sb3_banana.ddqn.storage import describe_space
+from sb3_banana.ddqn.storage import SafeStorage, describe_env, describe_normalization, describe_space
 
+_SIMULATOR_OPTIONS = ("bite_slowdown", "wall_friction")  # a real player has its own physics
 _HARMLESS_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection"}
 
 
@@ -25,11 +26,12 @@ def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gy
     :param kwargs: Options for ``gym.make``, such as ``render_mode`` or ``executable``. They override recorded ones.
     """
     agent = load_model(model)
-    record = vars(agent)
+    record = _record_of(agent)
     env_id = env_id or record.get("env_id")
     if env_id is None:
         raise ValueError("The model does not name its environment. Give it with --env, or env_id= in Python.")
-    options = (record.get("env_kwargs") or {}) | kwargs
+    left_out = _SIMULATOR_OPTIONS if kwargs.get("executable") else ()
+    options = {name: value for name, value in (record.get("env_kwargs") or {}).items() if name not in left_out} | kwargs
     try:
         env = gym.make(env_id, **options)
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
@@ -43,6 +45,16 @@ def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gy
     return env
 
 
+def _record_of(model: Any) -> dict[str, Any]:
+    """A model that is still on its environment may be a stock one with no record, or have newer statistics."""
+    record = dict(vars(model))
+    if model.env is not None and not isinstance(model, SafeStorage):
+        record |= describe_env(model.env)
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        record["normalization"] = describe_normalization(normalizer)
+    return record
+
+
 def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
     if record.get("env_wrapper"):
         from rl_zoo3.utils import get_wrapper_class  # slow to import, and seldom needed
@@ -51,17 +63,10 @@ def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
             env = get_wrapper_class(record)(env)  # type: ignore[misc]
         except (ImportError, AttributeError) as error:
             raise ValueError(f"Cannot rebuild the model's env_wrapper {record['env_wrapper']}: {error}") from error
-    normalization, n_stack = record.get("normalization"), record.get("frame_stack")
-    # Zoo normalizes single frames, but a script may normalize the stack. The shape of the statistics tells which.
-    if normalization and _describes(normalization, env.observation_space):
-        env, normalization = _normalized(env, normalization), None
-    if n_stack:
-        env = FrameStack(env, n_stack)
-    if normalization and _describes(normalization, env.observation_space):
-        env, normalization = _normalized(env, normalization), None
-    if normalization:
-        raise ValueError("The model's normalization statistics do not fit this environment's observations.")
-    return env
+    # SB3's off-policy algorithms can train with both only in this order.
+    if record.get("frame_stack"):
+        env = FrameStack(env, record["frame_stack"])
+    return _normalized(env, record["normalization"]) if record.get("normalization") else env
 
 
 class FrameStack(gym.Wrapper):
@@ -96,20 +101,17 @@ def _parts(space: gym.Space) -> dict[str, Any]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
 
 
-def _describes(normalization: dict[str, Any], space: gym.Space) -> bool:
-    shapes = {key: part.shape for key, part in _parts(space).items()}
-    return all(np.shape(moments["mean"]) == shapes.get(key) for key, moments in normalization["statistics"].items())
-
-
 def _normalized(env: gym.Env, normalization: dict[str, Any]) -> gym.Env:
-    """SB3's ``VecNormalize`` with its statistics frozen. Rewards stay as they are, so that scores keep their meaning."""
+    """SB3's ``VecNormalize`` with its statistics frozen. Rewards stay raw, so that scores keep their meaning."""
     clip = normalization["clip_obs"]
     moments = {
         key: (np.array(saved["mean"]), np.sqrt(np.array(saved["var"]) + normalization["epsilon"]))
         for key, saved in normalization["statistics"].items()
     }
     parts = deepcopy(_parts(env.observation_space))
-    for key in moments:
+    for key, (mean, _) in moments.items():
+        if key not in parts or parts[key].shape != mean.shape:
+            raise ValueError("The model's normalization statistics do not fit this environment's observations.")
         if is_image_space(parts[key]):  # VecNormalize leaves the bounds of other spaces as they were
             parts[key] = spaces.Box(-clip, clip, parts[key].shape, np.float32)
     space = parts.get("", None) or spaces.Dict(parts)

@@ -44,7 +44,7 @@ def plot_runs(groups: Groups, title: str | None = None) -> Figure:
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     handles, labels = zip(*legend, strict=True)
-    figure.legend(handles, labels, loc="outside lower center", frameon=False, ncols=3 if len(groups) == 1 else 1)
+    figure.legend(handles, labels, loc="outside lower center", frameon=False, ncols=3 if len(all_runs) == 1 else 1)
     return figure
 
 
@@ -57,13 +57,16 @@ def _draw_scores(axes: Axes, runs: list[Run]) -> tuple[Any, str]:
 def _draw_setting(axes: Axes, name: str, runs: list[Run], color: Any, dashes: str, annotate: bool) -> tuple[Any, str]:
     curves = _padded([moving_mean(run.scores) for run in runs])
     episodes = np.arange(1, curves.shape[1] + 1)
-    dot = "." if len(episodes) == 1 else ""
-    (handle,) = axes.plot(episodes, np.nanmean(curves, axis=0), color=color, linestyle=dashes, linewidth=2, marker=dot)
+    mean, shared = np.nanmean(curves, axis=0), min(len(run.scores) for run in runs)
+    style = {"color": color, "linestyle": dashes}
+    (handle,) = axes.plot(episodes[:shared], mean[:shared], linewidth=2, marker="." if shared == 1 else "", **style)
+    axes.plot(episodes[shared:], mean[shared:], linewidth=0.8, **style)
     handles: Any = handle
     if len(runs) > 1:
         shown = np.unique(np.linspace(0, len(episodes) - 1, _BAND_POINTS).astype(int))
         band = axes.fill_between(episodes[shown], *bootstrap_band(curves[:, shown]), color=color, alpha=0.25, lw=0)
-        handles, name = (band, handle), f"{name} ({len(runs)} seeds, 95% band)"
+        fewer = "; thin where some have ended" if shared < len(episodes) else ""
+        handles, name = (band, handle), f"{name} ({len(runs)} seeds, 95% band{fewer})"
     solved = float(np.median(solving_episodes(runs)))
     threshold = runs[0].threshold
     if threshold is not None and np.isfinite(solved):

@@ -28,7 +28,7 @@ def load_model(source: ModelSource, env_id: str | None = None) -> Any:
     """
     if isinstance(source, BaseAlgorithm):
         return source
-    path = _find_zip(source)
+    path = find_zip(source)
     model: Any
     if path is None:
         model = load_pretrained(str(source), device="cpu")
@@ -42,7 +42,7 @@ def load_model(source: ModelSource, env_id: str | None = None) -> Any:
     return model
 
 
-def _find_zip(source: str | Path) -> Path | None:
+def find_zip(source: str | Path) -> Path | None:
     """None stands for a shipped agent. Its bare name always means it: ``ddqn`` is also a folder in every Zoo log."""
     if isinstance(source, str) and source in pretrained_names():
         return None

@@ -16,7 +16,7 @@ from sb3_banana.ddqn.storage import FORMAT_VERSION, SafeStorage, check_format
 
 AGENTS = Path(__file__).parent.parent / "agents"
 _ALGORITHM_HOMES = {"DoubleDQN": "sb3_banana.ddqn", "Rainbow": "sb3_banana.rainbow"}
-_KEPT_ATTRIBUTES = (*inspect.get_annotations(SafeStorage), "exploration_rate")
+_KEPT_ATTRIBUTES = (*inspect.get_annotations(SafeStorage), "exploration_rate", "num_timesteps")
 # Arguments that describe one training session rather than the agent.
 _SESSION_ARGUMENTS = {"policy", "env", "device", "seed", "verbose", "tensorboard_log", "stop_when_solved"}
 
@@ -76,7 +76,8 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     """
     if not isinstance(model, SafeStorage) or not isinstance(model.observation_space, spaces.Box):
         raise ValueError("Only a DoubleDQN or a Rainbow with Box observations can be shipped.")
-    names = {name for base in type(model).__mro__ for name in inspect.signature(base).parameters}
+    ancestors = (base for base in type(model).__mro__ if issubclass(base, SafeStorage))
+    names = {name for base in ancestors for name in inspect.signature(base).parameters}
     arguments = {name: vars(model)[name] for name in sorted((names - _SESSION_ARGUMENTS) & vars(model).keys())}
     arguments["learning_rate"] = model.lr_schedule(1)
     arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]  # type: ignore[union-attr]

@@ -119,16 +119,16 @@ def _read_monitor(path: Path) -> tuple[dict[str, Any], np.ndarray]:
     unended = lines[-1][0] if lines and lines[-1][0] == text.count("\n") + 1 else None
     header: dict[str, Any] = {}
     columns: list[str] = []
-    episodes = []
+    episodes: list[tuple[float, float, float]] = []
     for number, line in lines:
         try:
-            if line.startswith("#"):
+            if line.startswith("#") and not columns:  # further down, it is a spreadsheet's #VALUE!
                 header = json.JSONDecoder().raw_decode(line[1:].strip())[0] if "{" in line else header
             elif not columns:
                 columns = _read_columns(line)
             else:
                 score, length, seconds = _read_episode(line, columns)
-                ended = header.get("t_start", 0) + seconds
+                ended = float(header.get("t_start") or 0) + seconds
                 # A time that was cut short would move the episode up among those of the other environments.
                 episodes.append((score, length, max(ended, episodes[-1][2]) if episodes else ended))
         except (ValueError, csv.Error) as error:

@@ -35,4 +35,6 @@ def print_summary(groups: "Groups") -> None:
     note = "Final score: the mean of a run's last 100 episodes."
     if any(len(runs) > 1 for runs in groups.values()):
         note += "\nOver seeds: the median of episodes to solve and the mean final score, with 95% bootstrap intervals."
+    if any(len({len(run.scores) for run in runs}) > 1 for runs in groups.values()):
+        note += "\nThe runs differ in length. Each counts as it stands, so an unfinished one may count as unsolved."
     click.echo(note)

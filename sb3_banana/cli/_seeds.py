@@ -4,13 +4,13 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from subprocess import DEVNULL, STDOUT, Popen
 from typing import Any
 
 import yaml
@@ -73,7 +73,7 @@ class Sweep:
         entries = yaml.safe_load(path.read_bytes())
         return entries.get(self.env_id, entries.get("default"))
 
-    def start(self, seed: int) -> subprocess.Popen[bytes]:
+    def start(self, seed: int) -> Popen[bytes]:
         logs = self.logs(seed)
         if logs.exists():  # kept, in a hidden folder that `plot` passes over
             attempts = (self.folder / ".unfinished" / f"{logs.name}-{attempt}" for attempt in count(1))
@@ -84,9 +84,7 @@ class Sweep:
         command += ["--num-threads", "1", *(["-conf", self.conf] if self.conf else []), *self.zoo_arguments]
         command += ["--seed", str(seed), f"--log-folder={logs}"]
         with self.output(seed).open("wb") as output:
-            return subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, env=os.environ | _ONE_THREAD
-            )
+            return Popen(command, stdin=DEVNULL, stdout=output, stderr=STDOUT, env=os.environ | _ONE_THREAD)
 
     def conclude(self, seed: int, exit_code: int) -> str | None:
         """Mark a seed as finished, or else say why it is not."""
@@ -131,7 +129,7 @@ def train_seeds(
     :param on_tick: Gets the seeds that are training, twice a second.
     """
     waiting = list(reversed(seeds))
-    running: dict[int, subprocess.Popen[bytes]] = {}
+    running: dict[int, Popen[bytes]] = {}
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         while waiting or running:

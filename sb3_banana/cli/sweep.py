@@ -41,7 +41,9 @@ class _ZooCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         takes_value = {flag: not getattr(p, "is_flag", False) for p in self.get_params(ctx) for flag in p.opts}
-        ours, theirs, rest = [], [], iter(args)
+        ours: list[str] = []
+        theirs: list[str] = []
+        rest = iter(args)
         for argument in rest:
             flag = argument.partition("=")[0]
             if argument == "--":

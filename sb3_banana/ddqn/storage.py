@@ -25,7 +25,7 @@ from sb3_banana.files import atomic_write
 
 FORMAT_VERSION = 1
 # These say how and where an environment runs, which belongs to the machine rather than to the model.
-UNRECORDED_OPTIONS = ("render_mode", "executable")
+UNRECORDED_OPTIONS = ("render_mode", "executable", "backend", "timeout", "relaunch_every")
 
 File = str | Path | io.BufferedIOBase
 SelfStorage = TypeVar("SelfStorage", bound="SafeStorage")
@@ -54,19 +54,8 @@ class SafeStorage(DQN):
 
     def _record_env(self) -> None:
         # Not left until save(): by then the environment's processes may be closed, or stuck in a step.
-        if self.env is None:
-            return
-        spec = _spec_of(self.env)
-        if spec is not None:
-            self.env_id = spec.id
-            self.env_kwargs = recorded_options(spec.kwargs)
-            registered = gym.registry.get(spec.id)
-            if registered is not None and spec.max_episode_steps != registered.max_episode_steps:
-                self.env_kwargs["max_episode_steps"] = spec.max_episode_steps or -1
-            self.wrapper_names = [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name != "Monitor"]
-        stack = unwrap_vec_wrapper(self.env, VecFrameStack)
-        if isinstance(stack, VecFrameStack):
-            self.frame_stack = stack.stacked_obs.n_stack
+        if self.env is not None:
+            vars(self).update(describe_env(self.env))
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save the model as SB3 does. A kill or a full disk leaves the previous file whole."""
@@ -137,6 +126,20 @@ class SafeStorage(DQN):
                 setattr(self.replay_buffer, name, value)
 
 
+def describe_env(env: VecEnv) -> dict[str, Any]:
+    """As many of ``SafeStorage``'s attributes as can be read from ``env``."""
+    record: dict[str, Any] = {}
+    if (spec := _spec_of(env)) is not None:
+        options, registered = recorded_options(spec.kwargs), gym.registry.get(spec.id, spec)
+        if spec.max_episode_steps != registered.max_episode_steps:
+            options["max_episode_steps"] = spec.max_episode_steps or -1
+        wrappers = [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name != "Monitor"]
+        record |= {"env_id": spec.id, "env_kwargs": options, "wrapper_names": wrappers}
+    if isinstance(stack := unwrap_vec_wrapper(env, VecFrameStack), VecFrameStack):
+        record["frame_stack"] = stack.stacked_obs.n_stack
+    return record
+
+
 def recorded_options(env_kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in env_kwargs.items() if name not in UNRECORDED_OPTIONS}
 
@@ -164,6 +167,9 @@ def read_settings(path: File) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if (damaged := archive.testzip()) is not None:
                 raise zipfile.BadZipFile(f"bad checksum for {damaged}")
+            # The weights are zips themselves, so a file that is cut short can pass for one of those.
+            if min((member.header_offset for member in archive.infolist()), default=0) > 0:
+                raise zipfile.BadZipFile("its end is missing")
             if not {"data", "policy.pth"} <= set(archive.namelist()):
                 hint = "If it is a PyTorch checkpoint, convert it with `sb3-banana import`."
                 raise ValueError(f"{path} is not a Stable-Baselines3 model. {hint}")

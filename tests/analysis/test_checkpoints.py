@@ -1,0 +1,146 @@
+import zipfile
+from collections import deque
+
+import numpy as np
+import pytest
+import torch as th
+from torch import nn
+
+from sb3_banana import DoubleDQN, import_checkpoint
+from sb3_banana.analysis.checkpoints import ACTIVATIONS
+from sb3_banana.analysis.models import q_values
+from tests.analysis.samples import cli, observations, outputs, stack
+
+
+@pytest.fixture
+def path(tmp_path):
+    th.manual_seed(0)
+    return tmp_path / "checkpoint.pth"
+
+
+def assert_same_q_values(model, network):
+    np.testing.assert_allclose(q_values(model, observations()), outputs(network, observations()), atol=1e-6)
+
+
+def renamed(state, prefix):
+    return {prefix + name: tensor for name, tensor in state.items()}
+
+
+def linears(**sizes):
+    return nn.ModuleDict({name: nn.Linear(*size) for name, size in sizes.items()}).state_dict()
+
+
+@pytest.mark.parametrize("sizes", [(), (64, 64), (4, 37, 4), (200, 1, 9), (8,) * 12])
+@pytest.mark.parametrize("bias", [True, False])
+def test_any_plain_stack_keeps_its_q_values(path, sizes, bias):
+    network = stack(37, *sizes, 4, bias=bias)
+    th.save(network.state_dict(), path)
+    assert_same_q_values(import_checkpoint(path), network)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_the_activation_is_the_one_asked_for(path, name):
+    network = stack(37, 8, 4, activation=lambda: Function(getattr(nn.functional, name)))
+    th.save(network.state_dict(), path)
+    assert_same_q_values(import_checkpoint(path, name), network)
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda net, other: {"state_dict": net, "hidden": [8, 8], "optimizer": {"state": {0: {"step": th.ones(1)}}}},
+        lambda net, other: {"agent": {"target": other, "local": net}},
+        lambda net, other: renamed(other, "qnetwork_target.") | renamed(net, "qnetwork_local."),
+        lambda net, other: {"model": net, "eps": np.float64(0.1), "scores": np.arange(3), "mean": th.ones(1)},
+        lambda net, other: {"model": net, "window": deque([1.0, 2.0], maxlen=100)},
+        lambda net, other: (net, 517),
+        lambda net, other: renamed(net, "module."),
+        lambda net, other: dict(reversed(net.items())),
+        lambda net, other: {name: tensor.double() for name, tensor in net.items()},
+    ],
+)
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_the_online_network_is_found_however_it_was_saved(path, wrap, as_zip):
+    network = stack(37, 8, 8, 4)
+    content = wrap(network.state_dict(), stack(37, 8, 8, 4).state_dict())
+    th.save(content, path, _use_new_zipfile_serialization=as_zip)
+    assert_same_q_values(import_checkpoint(path), network)
+
+
+def test_a_checkpoint_tagged_for_a_gpu_loads_without_one(path, monkeypatch):
+    network = stack(37, 8, 4)
+    with monkeypatch.context() as patch:
+        patch.setattr(th.serialization, "location_tag", lambda storage: "cuda:0")
+        th.save(network.state_dict(), path)
+    assert b"cuda:0" in zipfile.ZipFile(path).read("checkpoint/data.pkl")
+    assert_same_q_values(import_checkpoint(path), network)
+
+
+def test_several_networks_need_a_key(path):
+    first, second = stack(37, 8, 4), stack(37, 8, 4)
+    th.save({"best": first.state_dict(), "last": second.state_dict()}, path)
+    with pytest.raises(ValueError, match=r"'best', 'last'\. Choose one with --key"):
+        import_checkpoint(path)
+    assert_same_q_values(import_checkpoint(path, key="last"), second)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (lambda: linears(body=(37, 8), value=(8, 1), advantage=(8, 4)), "dueling"),
+        (lambda: linears(body=(37, 8), a1=(8, 8), a2=(8, 4), v1=(8, 8), v2=(8, 1)), "dueling"),
+        (lambda: linears(body=(37, 8), one=(8, 4), two=(8, 4)), "do not form one stack"),
+        (lambda: linears(body=(37, 8), out=(8, 4), b=(8, 8), a=(8, 8)), "clear order"),
+        (lambda: nn.Sequential(nn.Linear(37, 8), nn.BatchNorm1d(8), nn.Linear(8, 4)).state_dict(), "normalization"),
+        (lambda: nn.Sequential(nn.Linear(37, 8), nn.LayerNorm(8), nn.Linear(8, 4)).state_dict(), "normalization"),
+        (lambda: nn.Sequential(nn.Conv2d(3, 4, 2)).state_dict(), "convolution"),
+        (lambda: stack(37, 4).state_dict() | {"0.weight_sigma": th.ones(4, 37)}, "noisy"),
+        (lambda: stack(37, 4).state_dict() | {"scale": th.ones(37)}, "holds scale"),
+        (lambda: stack(37, 4).state_dict() | {"0.bias": th.full((4,), th.nan)}, "not finite"),
+        (lambda: stack(8, 64, 4).state_dict(), "8 inputs and 4 outputs"),
+        (lambda: stack(37, 64, 204).state_dict(), "37 inputs and 204 outputs"),
+        (lambda: {"fc.weight": th.zeros(1, 1).expand(10**6, 10**6)}, "more than 50,000,000 weights"),
+        (lambda: stack(37, 8, 4), "pickled module"),
+        (lambda: {"scores": [1, 2]}, "no state dict"),
+    ],
+)
+def test_any_other_structure_is_refused_with_the_reason(path, content, reason):
+    th.save(content(), path)
+    with pytest.raises(ValueError, match=reason):
+        import_checkpoint(path)
+
+
+def test_no_code_in_a_checkpoint_runs(path):
+    class Toucher:
+        def __reduce__(self):
+            return open, (str(path.with_name("touched")), "w")
+
+    th.save({"model": stack(37, 4).state_dict(), "extra": Toucher()}, path)
+    with pytest.raises(ValueError, match="could run code"):
+        import_checkpoint(path)
+    assert not path.with_name("touched").exists()
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+@pytest.mark.parametrize("kept", [0, 10, 300, 1500])
+def test_a_truncated_checkpoint_is_named_as_such(path, as_zip, kept):
+    th.save(stack(37, 8, 4).state_dict(), path, _use_new_zipfile_serialization=as_zip)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(ValueError, match="truncated"):
+        import_checkpoint(path)
+
+
+def test_the_command_writes_a_model_that_never_explores_and_says_what_it_assumed(path):
+    network, output = stack(37, 8, 4), path.with_name("model.zip")
+    th.save(network.state_dict(), path)
+    assert "ReLU is assumed" in cli("import", path, "-o", output).output
+    model = DoubleDQN.load(output)
+    assert model.env_id == "Banana-v0"
+    assert model.predict(observations(500))[0].tolist() == outputs(network, observations(500)).argmax(1).tolist()
+    th.testing.assert_close(model.q_net_target.state_dict(), model.q_net.state_dict())

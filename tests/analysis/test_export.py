@@ -1,0 +1,57 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch as th
+from sb3_contrib import QRDQN
+from stable_baselines3.common.vec_env import VecFrameStack
+
+from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, load_pretrained
+from sb3_banana.analysis import export
+from sb3_banana.analysis.models import q_values
+from tests.analysis.samples import cli, observations, small_model
+from tests.analysis.test_models import as_dict, vec_env
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "build"),
+    [
+        (DoubleDQN, "MlpPolicy", vec_env),
+        (QRDQN, "MultiInputPolicy", lambda: vec_env(wrapper=as_dict)),
+        (Rainbow, "CnnPolicy", lambda: VecFrameStack(vec_env("VisualBanana-v0", frame_size=42), 2)),
+    ],
+)
+def test_onnxruntime_gives_the_same_q_values_and_actions_for_any_batch(tmp_path, algorithm, policy, build):
+    model = small_model(build(), algorithm, policy)
+    model.save(tmp_path / "model")
+    assert cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.onnx").exit_code == 0
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    ((name, space),) = export.onnx_inputs(model).items()
+    space.seed(0)
+    for count in (1, 20):
+        feed = {name: np.array([space.sample() for _ in range(count)])}
+        batch = feed.get("observation", feed)
+        values, actions = session.run(["q_values", "action"], feed)
+        np.testing.assert_allclose(values, q_values(model, batch), atol=1e-5)
+        assert actions.tolist() == model.predict(batch, deterministic=True)[0].tolist()
+
+
+def test_a_state_dict_has_the_courses_names_and_imports_again(tmp_path):
+    assert "fc1 to fc3, with ReLU" in cli("export", "ddqn", "-o", tmp_path / "ddqn.pth").stdout
+    names = [f"fc{layer}.{part}" for layer in (1, 2, 3) for part in ("weight", "bias")]
+    assert list(th.load(tmp_path / "ddqn.pth", weights_only=True)) == names
+    again, original = import_checkpoint(tmp_path / "ddqn.pth"), load_pretrained("ddqn")
+    np.testing.assert_array_equal(q_values(again, observations()), q_values(original, observations()))
+
+
+def test_rainbows_state_dict_is_whole(tmp_path):
+    model = small_model(algorithm=Rainbow)
+    model.save(tmp_path / "model")
+    cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.pt")
+    th.testing.assert_close(th.load(tmp_path / "model.pt", weights_only=True), model.q_net.state_dict())
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "find_spec", lambda name: None)
+    result = cli("export", "ddqn", "-o", tmp_path / "ddqn.onnx")
+    assert result.exit_code == 1 and "sb3-banana[onnx]" in result.stderr
