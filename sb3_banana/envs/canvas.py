@@ -1,18 +1,24 @@
-"""Anti-aliased shapes and text on Matplotlib's Agg renderer, without the cost of a figure or the need for a display.
+"""Anti-aliased shapes and text, without the cost of a Matplotlib figure or the need for a display.
 
-Positions are in pixels from the top left corner.
+Matplotlib's Agg renderer draws the shapes, and Pillow the text. Positions are in pixels from the top left corner.
 """
 
+import math
+import pathlib
+from functools import cache, lru_cache
 from typing import NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.backend_bases import GraphicsContextBase
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import to_rgba
-from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D, Bbox
 from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont
+
+_FONTS = pathlib.Path(matplotlib.get_data_path(), "fonts", "ttf")  # the same on every machine
 
 
 class Box(NamedTuple):
@@ -35,25 +41,16 @@ class Box(NamedTuple):
 
 
 class Canvas:
-    """A picture being drawn. Colours are ``"#rrggbb"``. Set ``clip`` to keep shapes inside a box."""
+    """A picture being drawn. Colours are ``"#rrggbb"``. Set ``clip`` to keep shapes and lines inside a box."""
 
     def __init__(self, width: int, height: int) -> None:
         self._renderer = RendererAgg(width, height, dpi=72)  # a point is then a pixel
         self._height = height
         self._y_down = Affine2D().scale(1, -1).translate(0, height)
         self.rgba = np.asarray(self._renderer.buffer_rgba())
+        self._image = Image.frombuffer("RGBA", (width, height), self.rgba)
+        self._image.readonly = 0  # so that Pillow draws on Agg's pixels, and not on a copy
         self.clip: Box | None = None
-
-    def _pen(self, colour: str | None, width: float, alpha: float) -> GraphicsContextBase:
-        pen = self._renderer.new_gc()
-        pen.set_snap(False)
-        pen.set_linewidth(width if colour else 0)
-        pen.set_foreground(to_rgba(colour or "none", alpha))
-        pen.set_capstyle("round")
-        if self.clip:
-            left, _, clip_width, clip_height = self.clip
-            pen.set_clip_rectangle(Bbox.from_bounds(left, self._height - self.clip.bottom, clip_width, clip_height))
-        return pen
 
     def shape(
         self,
@@ -68,29 +65,60 @@ class Canvas:
         alpha: float = 1.0,
     ) -> None:
         """Draw ``path``, whose y points up, ``size`` times as large and turned clockwise by ``heading`` degrees."""
-        x, y = np.asarray(at)
-        sin, cos = size * np.sin(np.radians(heading)), size * np.cos(np.radians(heading))
+        x, y = np.asarray(at).tolist()
+        sin, cos = size * math.sin(math.radians(heading)), size * math.cos(math.radians(heading))
         place = Affine2D(np.array([[cos, sin, x], [-sin, cos, self._height - y], [0, 0, 1]]))
-        self._renderer.draw_path(self._pen(edge, width, alpha), path, place, to_rgba(fill, alpha) if fill else None)
+        pen = _pen(edge, width, alpha, False, self.clip, self._height)
+        self._renderer.draw_path(pen, path, place, to_rgba(fill, alpha) if fill else None)
 
     def line(self, points: ArrayLike, colour: str, width: float, alpha: float = 1.0, dashed: bool = False) -> None:
-        pen = self._pen(colour, width, alpha)
-        if dashed:
-            pen.set_dashes(0, [2, 5])
+        pen = _pen(colour, width, alpha, dashed, self.clip, self._height)
         self._renderer.draw_path(pen, Path(points), self._y_down)
 
     def rectangle(self, box: Box, fill: str) -> None:
-        self.rgba[box.top : box.bottom, box.left : box.right] = np.round(255 * np.array(to_rgba(fill)))
+        self._image.paste(fill, (box.left, box.top, box.right, box.bottom))
 
-    def paste(self, image: np.ndarray, left: int, top: int) -> None:
-        self.rgba[top : top + image.shape[0], left : left + image.shape[1], :3] = image
+    def paste(self, image: Image.Image, left: int, top: int) -> None:
+        self._image.paste(image, (left, top))
 
     def text(
-        self, words: str, x: float, baseline: float, size: float, colour: str, *, align: float = 0.0, bold: bool = False
+        self, words: str, x: float, baseline: float, size: int, colour: str, *, align: float = 0.0, bold: bool = False
     ) -> float:
         """Write ``words`` and return the x where they end. ``align`` is 0 to start at x, 0.5 to centre, 1 to end."""
-        font = FontProperties("DejaVu Sans", "normal", weight="bold" if bold else "normal", size=size)
-        width = self._renderer.get_text_width_height_descent(words, font, ismath=False)[0]
-        left = round(x - align * width)
-        self._renderer.draw_text(self._pen(colour, 0, 1), left, round(baseline), words, font, angle=0)
-        return left + width
+        stencil = _stencil(words, size, bold)
+        left = round(x - align * stencil.width)
+        self._image.paste(colour, (left, round(baseline) - size), stencil)
+        return left + stencil.width
+
+    def rgb(self) -> np.ndarray:
+        return np.array(self._image.convert("RGB"))
+
+
+@cache
+def _pen(
+    colour: str | None, width: float, alpha: float, dashed: bool, clip: Box | None, canvas_height: int
+) -> GraphicsContextBase:
+    pen = GraphicsContextBase()
+    pen.set_snap(False)
+    pen.set_linewidth(width if colour else 0)
+    pen.set_foreground(to_rgba(colour or "none", alpha))
+    pen.set_capstyle("round")
+    if dashed:
+        pen.set_dashes(0, [2, 5])
+    if clip:
+        pen.set_clip_rectangle(Bbox.from_bounds(clip.left, canvas_height - clip.bottom, clip.width, clip.height))
+    return pen
+
+
+@cache
+def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(str(_FONTS / ("DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")), size)
+
+
+@lru_cache(maxsize=512)
+def _stencil(words: str, size: int, bold: bool) -> Image.Image:
+    """A mask of the words, with the baseline ``size`` below its top."""
+    font = _font(size, bold)
+    stencil = Image.new("L", (math.ceil(font.getlength(words)) + 1, size + size // 2))
+    ImageDraw.Draw(stencil).text((0, size), words, fill=255, font=font, anchor="ls")
+    return stencil

@@ -4,6 +4,7 @@ from enum import Enum, auto
 from functools import cache
 
 import numpy as np
+from PIL import Image
 
 from sb3_banana.envs import views
 from sb3_banana.envs.canvas import Box, Canvas
@@ -38,7 +39,7 @@ def choose_view(world: World | None, observation: np.ndarray) -> View:
 
 
 def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = None, notice: str = "") -> np.ndarray:
-    """Return an RGB frame. ``world`` is None on a real player. ``notice`` is written across the view."""
+    """Return an RGB frame. ``world`` is None on a real player. ``notice`` takes the place of the legend."""
     view = choose_view(world, snapshot.observation)
     canvas = Canvas(WIDTH, HEIGHT)
     canvas.rgba[:] = _background(view, snapshot.remembered is not None)
@@ -53,13 +54,11 @@ def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = 
         views.draw_camera_frame(canvas, snapshot.observation)
     else:
         views.draw_values(canvas, snapshot.observation)
-    if notice:
-        canvas.rectangle(Box(VIEW.left, VIEW.bottom - 32, VIEW.width, 32), INK)
-        canvas.text(notice, VIEW.centre[0], VIEW.bottom - 11, 13, PAPER, align=0.5)
     canvas.clip = None
 
     if world is not None:
-        canvas.paste(photograph(world, UPPER_PANEL.width), UPPER_PANEL.left, UPPER_PANEL.top)
+        smooth = Image.fromarray(photograph(world, 2 * UPPER_PANEL.width)).reduce(2)
+        canvas.paste(smooth, UPPER_PANEL.left, UPPER_PANEL.top)
         _draw_title(canvas, UPPER_PANEL, "Agent's camera", INK)
     if q_values is not None:
         _draw_q_values(canvas, LOWER_PANEL, q_values)
@@ -67,7 +66,10 @@ def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = 
         _draw_scores(canvas, BOTH_PANELS if q_values is None else UPPER_PANEL, snapshot.scores)
     elif q_values is None:
         _draw_scores(canvas, LOWER_PANEL, snapshot.scores)
-    return np.ascontiguousarray(canvas.rgba[..., :3])
+    if notice:
+        canvas.rectangle(Box(VIEW.left, LEGEND_MIDDLE - 15, WIDTH - 2 * VIEW.left, 30), INK)
+        canvas.text(notice, WIDTH / 2, LEGEND_MIDDLE + 5, 14, PAPER, align=0.5)
+    return canvas.rgb()
 
 
 @cache
@@ -141,7 +143,7 @@ def _draw_scores(canvas: Canvas, panel: Box, scores: list[float]) -> None:
     def heights(values: float | list[float]) -> np.ndarray:
         return np.interp(values, (low, high), (plot.bottom, plot.top)).round()
 
-    for level in {low, 0.0, high}:
+    for level in np.arange(low, high + 1, 5) if high - low <= 35 else {low, 0.0, high}:
         canvas.rectangle(Box(plot.left, int(heights(level)), plot.width, 1), OTHER_BARS if level == 0 else GRID)
         canvas.text(f"{level:g}", plot.left - 6, int(heights(level)) + 4, 11, FAINT_INK, align=1)
     for step in (0, last // 2, last):
@@ -152,7 +154,7 @@ def _draw_scores(canvas: Canvas, panel: Box, scores: list[float]) -> None:
 
 
 def bar_lengths(q_values: np.ndarray) -> np.ndarray:
-    """From 0.1 for the worst action to 1 for the best. Q-values differ by a few percent, too little to see from zero."""
+    """From 0.1 for the worst action to 1 for the best. Q-values differ by too little to see in bars from zero."""
     values = np.nan_to_num(q_values.astype(float), posinf=0, neginf=0)
     return 1 - 0.9 * (values.max() - values) / (np.ptp(values) or 1)
 

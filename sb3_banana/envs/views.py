@@ -116,10 +116,20 @@ def draw_arena(canvas: Canvas, world: World, snapshot: Snapshot) -> None:
         falling = banana[Y] > scene.AGENT_START_HEIGHT  # a new one, still above the rays
         draw_banana(canvas, at, index < scene.N_YELLOW, banana[HEADING], alpha=0.4 if falling else 1.0)
     draw_agent(canvas, origin, heading)
-    for step in range(max(1, snapshot.steps - REWARD_STEPS + 1), snapshot.steps + 1):
-        if reward := snapshot.scores[step] - snapshot.scores[step - 1]:
-            x, y = np.clip(trail[step] - (0, 12), (VIEW.left + 18, VIEW.top + 20), (VIEW.right - 18, VIEW.bottom))
-            canvas.text(f"{reward:+g}", x, y, 14, DARK_YELLOW if reward > 0 else DARK_BLUE, align=0.5, bold=True)
+    _draw_rewards(canvas, trail, snapshot.scores)
+
+
+def _draw_rewards(canvas: Canvas, trail: np.ndarray, scores: list[float]) -> None:
+    previous = np.zeros(2)
+    for step in range(max(1, len(scores) - REWARD_STEPS), len(scores)):
+        if reward := scores[step] - scores[step - 1]:
+            at = np.clip(trail[step] - (0, 12), (VIEW.left + 18, VIEW.top + 36), (VIEW.right - 18, VIEW.bottom))
+            if (np.abs(at - previous) < (24, 14)).all():
+                at[1] = previous[1] - 14
+            canvas.text(
+                f"{reward:+g}", at[0], at[1], 14, DARK_YELLOW if reward > 0 else DARK_BLUE, align=0.5, bold=True
+            )
+            previous = at
 
 
 def draw_range_rings(canvas: Canvas) -> None:
@@ -146,7 +156,7 @@ def draw_camera_frame(canvas: Canvas, frame: np.ndarray) -> None:
     image = Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame).convert("RGB")
     scale = VIEW.width / max(image.size)
     width, height = (max(1, round(side * scale)) for side in image.size)
-    enlarged = np.asarray(image.resize((width, height), Image.Resampling.NEAREST))
+    enlarged = image.resize((width, height), Image.Resampling.NEAREST)
     canvas.paste(enlarged, VIEW.left + (VIEW.width - width) // 2, VIEW.top + (VIEW.height - height) // 2)
 
 
