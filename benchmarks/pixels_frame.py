@@ -19,8 +19,8 @@ from sb3_banana.sim.camera import PLAYER_FRAME_SIZE, photograph
 from sb3_banana.sim.world import World
 
 LUMA = np.array([0.299, 0.587, 0.114])  # JPEG keeps this sharp, and blurs the hues
-PATCHES = {
-    "sky": np.s_[:16],
+PATCHES: dict[str, tuple[slice, slice]] = {
+    "sky": np.s_[:16, :],
     "wall": np.s_[36:46, :40],
     "far floor": np.s_[56:59, 34:46],
     "near floor": np.s_[80:, :32],
@@ -79,12 +79,16 @@ def main() -> None:
     print(f"Top of the wall: at most {errors.max()} pixels off, and exact in {(errors == 0).sum()} of 84 columns")
     for name, frame in (("clean", ours), ("as JPEG", compressed)):
         print(f"Mean absolute difference, {name}: {np.abs(frame.astype(int) - real).mean():.1f} of 255")
-    rows = [[name, "", "", "", colour(real[patch]), colour(ours[patch])] for name, patch in PATCHES.items()]
+    rows = [
+        [name, "", "", "", *(colour(frame[patch]) for frame in (real, compressed, ours))]
+        for name, patch in PATCHES.items()
+    ]
     for theirs, mine in zip(find_bananas(real), find_bananas(ours), strict=True):
-        boxes = box(theirs), box(mine)
-        error = np.abs(boxes[0] - boxes[1]).max()
-        rows.append(["banana", boxes[0].tolist(), boxes[1].tolist(), error, colour(real[theirs]), colour(ours[mine])])
-    print_table(["Part", "Real top, bottom, left, right", "Ours", "Pixels off", "Real colour", "Ours"], rows)
+        error = np.abs(box(theirs) - box(mine)).max()
+        colours = colour(real[theirs]), colour(compressed[mine]), colour(ours[mine])
+        rows.append(["banana", box(theirs).tolist(), box(mine).tolist(), error, *colours])
+    header = ["Part", "Real top, bottom, left, right", "Ours", "Pixels off", "Real colour", "Ours as JPEG", "Ours"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

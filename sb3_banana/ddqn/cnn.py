@@ -91,8 +91,8 @@ class ColumnPolicy(lean.MlpPolicy):
     """``DQNPolicy``, with the same arguments, that defaults to ``ColumnCNN`` and no further hidden layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        defaults = {"features_extractor_class": ColumnCNN, "net_arch": [], "normalize_images": False}
-        super().__init__(*args, **(defaults | kwargs))
+        kwargs = {"features_extractor_class": ColumnCNN, "net_arch": [], "normalize_images": False, **kwargs}
+        super().__init__(*args, **kwargs)
 
 
 class SmallCnnPolicy(ColumnPolicy):
