@@ -22,6 +22,7 @@ from sb3_banana.files import atomic_write
 from sb3_banana.zoo import config
 
 _POLL_SECONDS = 0.5
+_SAVING_SECONDS = 15
 # Left alone, each process would start a thread for every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -143,6 +144,12 @@ def train_seeds(
                 if failure and not any(sweep.logs(seed).glob("*/*/*/args.yml")):
                     waiting.clear()  # Zoo refused the setting, and would do so for every seed
             on_tick(list(running))
+    except KeyboardInterrupt:
+        # A terminal's Ctrl-C has reached the runs too, and a second signal would cut their saving short.
+        deadline = time.monotonic() + _SAVING_SECONDS
+        while time.monotonic() < deadline and any(process.poll() is None for process in running.values()):
+            time.sleep(_POLL_SECONDS)
+        raise
     finally:
         for process in running.values():
             process.terminate()

@@ -15,9 +15,9 @@ Sampler = Callable[["Trial", int, int, Settings], Settings]
 Converter = Callable[[Settings], Settings]
 
 
-def _suggest_shared(trial: "Trial") -> None:
+def _suggest_shared(trial: "Trial", least_one_minus_gamma: float) -> None:
     trial.suggest_float("learning_rate", 1e-4, 3e-3, log=True)
-    trial.suggest_float("one_minus_gamma", 0.005, 0.1, log=True)
+    trial.suggest_float("one_minus_gamma", least_one_minus_gamma, 0.1, log=True)
     trial.suggest_float("tau", 5e-4, 5e-2, log=True)
     trial.suggest_categorical("batch_size", [32, 64, 128])
     trial.suggest_categorical("train_freq", [2, 4, 8])
@@ -42,14 +42,14 @@ def convert(sampled: Settings) -> Settings:
 
 
 def sample_ddqn(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
-    _suggest_shared(trial)
+    _suggest_shared(trial, 0.005)
     _suggest_epsilon(trial)
     trial.suggest_categorical("target_rule", ["randomized", "double", "vanilla"])
     return convert(trial.params)
 
 
 def sample_rainbow(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
-    _suggest_shared(trial)
+    _suggest_shared(trial, 0.01)  # with a higher gamma, returns would outgrow the support that rainbow.yml sets
     trial.suggest_categorical("dueling", [True, False])
     trial.suggest_categorical("n_atoms", [1, 21, 51])
     if trial.suggest_categorical("prioritized", [True, False]):

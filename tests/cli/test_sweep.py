@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -95,6 +96,17 @@ def test_two_sweeps_cannot_share_a_folder():
 
 
 def test_sigterm_ends_the_seeds_that_are_training(quick_zoo):
-    quick_zoo.endings[1] = "import os, time; os.kill(os.getppid(), 15); time.sleep(60)"
+    quick_zoo.endings[1] = "import os, time; time.sleep(0.2); os.kill(os.getppid(), 15); time.sleep(60)"
     assert cli("sweep", "-j", 1).exit_code == 143
     assert {seed: process.returncode for seed, process in quick_zoo.processes.items()} == {1: -15}
+
+
+def test_ctrl_c_leaves_the_seeds_time_to_save_and_marks_none_finished(quick_zoo):
+    quick_zoo.endings[1] = "import os, time; time.sleep(0.2); os.kill(os.getppid(), 2); time.sleep(0.3)"
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        assert cli("sweep", "-j", 1).exit_code == 1
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert {seed: process.returncode for seed, process in quick_zoo.processes.items()} == {1: 0}
+    assert not list(Path().rglob("finished"))
