@@ -65,5 +65,22 @@ VisualBanana-v0:
   exploration_decay: 0.975 # per finished episode
   exploration_final_eps: 0.01
 
+# Scores 500, the most there is. docs/rainbow.md has the results.
+CartPole-v1:
+  n_timesteps: 100000
+  stop_when_solved: true
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [100, 100]
+  n_steps: 5
+  gamma: 0.99
+  tau: 0.01
+  learning_rate: lin_0.001 # falls linearly to 0
+  batch_size: 64
+  train_freq: 2
+  learning_starts: 1000
+  exploration_decay: 0.97
+  exploration_final_eps: 0.01
+
 # Any other environment starts from the same settings.
 default: *banana

@@ -29,3 +29,46 @@ Banana-v0: &banana
   learning_starts: 64
 
 BananaMemory-v0: *banana
+
+# ddqn.yml explains the settings for pixels.
+VisualBanana-v0:
+  n_timesteps: 192000 # environment steps: 640 episodes
+  n_envs: 16
+  env_kwargs:
+    frame_size: 14
+    below_horizon: true
+  frame_stack: 4
+  policy: sb3_banana.rainbow.policies.SmallCnnPolicy
+  policy_kwargs:
+    optimizer_kwargs: {fused: true}
+  mirror: true
+  n_steps: 8
+  noisy_sigma: 0.1 # actions differ by hundredths
+  n_atoms: 21
+  v_min: -1
+  v_max: 4
+  gamma: 0.94
+  tau: 0.02
+  learning_rate: lin_0.001
+  batch_size: 64
+  train_freq: 100
+  gradient_steps: 100
+  buffer_size: 500000
+  learning_starts: 4800
+  exploration_decay: 0.975
+
+CartPole-v1:
+  n_timesteps: 100000
+  stop_when_solved: true
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [64, 64]
+  n_steps: 5
+  v_min: 0
+  v_max: 100 # a reward of 1 at every step adds up to 1 / (1 - gamma)
+  gamma: 0.99
+  tau: 0.01
+  learning_rate: lin_0.001 # falls linearly to 0
+  batch_size: 64
+  train_freq: 4
+  learning_starts: 1000

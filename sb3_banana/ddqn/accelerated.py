@@ -1,5 +1,6 @@
 """Hands acting, storing and learning over to the fused path while it applies, and says which path runs."""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,12 +16,12 @@ from sb3_banana.ddqn.fused import allow_list
 from sb3_banana.ddqn.lean import LeanVecEnv, MlpPolicy
 
 if TYPE_CHECKING:
-    from sb3_banana.ddqn.fused.learner import FusedLearner
+    from sb3_banana.ddqn.fused.binding import Learner
 
 
 class AcceleratedDQN(ConfiguredDQN):
     fused: bool
-    _learner: "FusedLearner | None" = None
+    _learner: "Learner | None" = None
     _path: str | None = None
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**ConfiguredDQN.policy_aliases, "MlpPolicy": MlpPolicy}
 
@@ -31,21 +32,25 @@ class AcceleratedDQN(ConfiguredDQN):
             return LeanVecEnv([lambda: wrapped.envs[0]])
         return wrapped
 
-    def _choose_path(self) -> None:
+    def _obstacles(self) -> Iterator[str]:
         from sb3_banana.ddqn.ddqn import DoubleDQN
 
-        obstacle = allow_list.obstacle(self, DoubleDQN)
-        self._learner = None
-        if obstacle is None:
-            from sb3_banana.ddqn.fused.learner import FusedLearner  # Numba takes a while to import
+        return allow_list.obstacles(self, DoubleDQN)
 
-            self._learner = FusedLearner(self)
+    def _make_learner(self) -> "Learner":
+        from sb3_banana.ddqn.fused.learner import FusedLearner  # Numba takes a while to import
+
+        return FusedLearner(self)
+
+    def _choose_path(self) -> None:
+        obstacle = next(self._obstacles(), None)
+        self._learner = self._make_learner() if obstacle is None else None
         path = "fused" if obstacle is None else f"torch ({obstacle})"
         if path != self._path:
             self._say(f"Update path: {path}")
         self._path = path
 
-    def _fused_learner(self) -> "FusedLearner | None":
+    def _fused_learner(self) -> "Learner | None":
         """The learner, freshly checked, or None if torch must run."""
         if self._path is None or (self._learner is not None and self._learner.is_stale()):
             self._choose_path()

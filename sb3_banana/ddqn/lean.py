@@ -1,8 +1,11 @@
 """Two of SB3's classes without their idle work, which for a small network is a quarter of the whole run."""
 
+from copy import deepcopy
+from typing import Any
+
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 from stable_baselines3.dqn.policies import DQNPolicy
 
 
@@ -15,8 +18,25 @@ class MlpPolicy(DQNPolicy):
 
 
 class LeanVecEnv(DummyVecEnv):
-    """``DummyVecEnv``, whose ``deepcopy`` of one observation takes longer than a step of the simulator."""
+    """``DummyVecEnv``, whose ``deepcopy`` of an observation or an info takes longer than a step of the simulator."""
+
+    def step_wait(self) -> VecEnvStepReturn:
+        infos = []
+        for index, env in enumerate(self.envs):
+            observation, reward, terminated, truncated, info = env.step(self.actions[index])
+            self.buf_rews[index], self.buf_dones[index], self.buf_infos[index] = reward, terminated or truncated, info
+            info["TimeLimit.truncated"] = truncated and not terminated
+            if terminated or truncated:
+                info["terminal_observation"] = observation
+                observation, self.reset_infos[index] = env.reset()
+            self._save_obs(index, observation)
+            infos.append(_copy_info(info))
+        return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> VecEnvObs:
         plain: np.ndarray | None = self.buf_obs.get(None)  # type: ignore[call-overload]
         return super()._obs_from_buf() if plain is None else plain.copy()
+
+
+def _copy_info(info: dict[str, Any]) -> dict[str, Any]:
+    return info.copy() if len(info) == 1 else deepcopy(info)  # a lone entry is the flag that step_wait has just set

@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn import policies as dqn
 from torch import nn
 
-from sb3_banana.ddqn import lean
+from sb3_banana.ddqn import cnn, lean
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
 
 
@@ -121,6 +121,10 @@ MlpPolicy = RainbowPolicy
 
 class CnnPolicy(RainbowPolicy, dqn.CnnPolicy):
     """For images."""
+
+
+class SmallCnnPolicy(RainbowPolicy, cnn.ColumnPolicy):
+    """For first-person frames on a CPU."""
 
 
 class MultiInputPolicy(RainbowPolicy, dqn.MultiInputPolicy):

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
@@ -12,10 +13,13 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_banana.ddqn import DoubleDQN, settings
 from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.targets import TargetRule
-from sb3_banana.rainbow.fused.allow_list import find_obstacle
+from sb3_banana.rainbow.fused import allow_list
 from sb3_banana.rainbow.losses import categorical_losses, scalar_losses
 from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy
 from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
+
+if TYPE_CHECKING:
+    from sb3_banana.ddqn.fused.binding import Learner
 
 MAX_ATOMS = 10_000
 SUPPORT_CHECK_INTERVAL = 1000  # gradient steps
@@ -156,15 +160,13 @@ class Rainbow(DoubleDQN):
                 stacklevel=1,  # one place, so Python shows it once
             )
 
-    def _choose_path(self) -> None:
+    def _obstacles(self) -> Iterator[str]:
+        return allow_list.obstacles(self, Rainbow)
+
+    def _make_learner(self) -> "Learner":
         from sb3_banana.rainbow.fused.learner import FusedRainbowLearner  # Numba takes a while to import
 
-        obstacle = find_obstacle(self, Rainbow)
-        self._learner = FusedRainbowLearner(self) if obstacle is None else None  # type: ignore[assignment]
-        path = "fused" if obstacle is None else f"torch ({obstacle})"
-        if path != self._path:
-            self._say(f"Update path: {path}")
-        self._path = path
+        return FusedRainbowLearner(self)
 
     def _setup_model(self) -> None:
         self._check_switches()

@@ -1,6 +1,6 @@
 """When the fused path may run. It must recognize every part of a model: whatever it does not know, torch runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -29,15 +29,21 @@ TWINNED_METHODS = (
 ADAM_EXTRAS = ("amsgrad", "weight_decay", "maximize", "capturable", "differentiable")
 
 
-def obstacle(model: Any, definition: type) -> str | None:
-    """Why ``model`` needs torch, or None if it does not. ``definition`` is the class whose methods have twins."""
-    return next(_obstacles(model, definition), None)
+def obstacles(model: Any, definition: type) -> Iterator[str]:
+    """Why ``model`` needs torch. ``definition`` is the class whose methods have twins. Ask for the first only."""
+    yield from shared_obstacles(model, definition, TWINNED_METHODS)
+    if not is_stock(model.policy, DQNPolicy, MlpPolicy) or model.q_net is not model.policy.q_net:
+        yield "the policy is not SB3's MlpPolicy"
+    if not (_is_relu_mlp(model.q_net) and _is_relu_mlp(model.q_net_target)) or not _have_equal_shapes(model):
+        yield "the networks are not plain ReLU MLPs"
+    yield from optimizer_obstacles(model)
 
 
-def _obstacles(model: Any, definition: type) -> Iterator[str]:
+def shared_obstacles(model: Any, definition: type, twinned_methods: Sequence[str]) -> Iterator[str]:
+    """Those that do not depend on the kind of network."""
     if not model.fused:
         yield "fused=False"
-    for name in TWINNED_METHODS:
+    for name in twinned_methods:
         if getattr(getattr(model, name), "__func__", None) is not getattr(definition, name):
             yield f"{type(model).__name__} has its own {name}"
     if model.device.type != "cpu":
@@ -47,36 +53,35 @@ def _obstacles(model: Any, definition: type) -> Iterator[str]:
         yield "observations are not float32 vectors"
     if model.get_vec_normalize_env() is not None:
         yield "the environment is under VecNormalize"
-    if not _is_stock(model.replay_buffer, ReplayBuffer, NStepReplayBuffer) or model.replay_buffer.optimize_memory_usage:
+    if not is_stock(model.replay_buffer, ReplayBuffer, NStepReplayBuffer) or model.replay_buffer.optimize_memory_usage:
         yield "the replay buffer is not SB3's plain or n-step one"
     if model.replay_buffer.obs_shape != space.shape or model.replay_buffer.observations.dtype != np.float32:
         yield "the replay buffer holds other observations"
-    if not _is_stock(model.policy, DQNPolicy, MlpPolicy) or model.q_net is not model.policy.q_net:
-        yield "the policy is not SB3's MlpPolicy"
-    if not (_is_relu_mlp(model.q_net) and _is_relu_mlp(model.q_net_target)) or not _have_equal_shapes(model):
-        yield "the networks are not plain ReLU MLPs"
+
+
+def optimizer_obstacles(model: Any) -> Iterator[str]:
     if not all(parameter.requires_grad for parameter in model.q_net.parameters()):
         yield "some weights are frozen"
     if not _is_plain_adam(model.policy.optimizer, list(model.q_net.parameters())):
         yield "the optimizer is not plain Adam"
-    if any(hook_tables(model)) or any(has_hooks(parameter) for parameter in model.q_net.parameters()):
+    if any(hook_tables(model)):
         yield "a network or the optimizer has hooks"
 
 
-def _is_stock(thing: object, *classes: type) -> bool:
+def is_stock(thing: object, *classes: type) -> bool:
     """Exactly one of these classes, with no method replaced on the instance."""
     return type(thing) in classes and not any(callable(getattr(type(thing), name, None)) for name in vars(thing))
 
 
 def _is_relu_mlp(network: Any) -> bool:
-    if not (_is_stock(network, QNetwork) and _is_stock(network.q_net, nn.Sequential)):
+    if not (is_stock(network, QNetwork) and is_stock(network.q_net, nn.Sequential)):
         return False
     layers = list(network.q_net)
     return (
-        _is_stock(network.features_extractor, FlattenExtractor)
+        is_stock(network.features_extractor, FlattenExtractor)
         and len(layers) % 2 == 1
-        and all(_is_stock(layer, nn.ReLU) for layer in layers[1::2])
-        and all(_is_stock(layer, nn.Linear) for layer in layers[::2])
+        and all(is_stock(layer, nn.ReLU) for layer in layers[1::2])
+        and all(is_stock(layer, nn.Linear) for layer in layers[::2])
         and len(list(network.parameters())) == len(layers) + 1  # a weight and a bias each, none shared
         and all(map(is_plain_tensor, network.parameters()))
     )
@@ -99,7 +104,7 @@ def is_plain_tensor(tensor: th.Tensor) -> bool:
 
 
 def _is_plain_adam(optimizer: Any, parameters: list[nn.Parameter]) -> bool:
-    if not _is_stock(optimizer, th.optim.Adam) or len(optimizer.param_groups) != 1:
+    if not is_stock(optimizer, th.optim.Adam) or len(optimizer.param_groups) != 1:
         return False
     group = optimizer.param_groups[0]
     return (
@@ -118,6 +123,8 @@ def hook_tables(model: Any) -> list[dict]:
     kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
     tables = [getattr(module, f"_{kind}") for module in model.policy.modules() for kind in kinds]
     tables += [getattr(nn.modules.module, f"_global_{kind}") for kind in kinds]
+    # A tensor has no table before its first hook, and keeps an empty one after its last.
+    tables += [table for parameter in model.q_net.parameters() for table in _tensor_hook_tables(parameter)]
     return [
         *tables,
         model.policy.optimizer._optimizer_step_pre_hooks,
@@ -125,5 +132,6 @@ def hook_tables(model: Any) -> list[dict]:
     ]
 
 
-def has_hooks(parameter: th.Tensor) -> bool:
-    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
+def _tensor_hook_tables(parameter: th.Tensor) -> list[Any]:
+    tables = parameter._backward_hooks, parameter._post_accumulate_grad_hooks
+    return [table for table in tables if table is not None]

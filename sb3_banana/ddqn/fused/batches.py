@@ -6,7 +6,8 @@ A batch is four arrays. ``observations`` holds every s and then every s', so tha
 
 import numpy as np
 
-from sb3_banana.ddqn.fused.network import ONLINE, TARGET, backward, best_action, forward
+from sb3_banana.ddqn.fused.network import backward, best_action, forward
+from sb3_banana.ddqn.fused.updates import ONLINE, TARGET
 from sb3_banana.jit import compiled
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

@@ -48,7 +48,7 @@ def track(pose: np.ndarray, action: int, observation: np.ndarray) -> None:
 
 @compiled
 def locate_arena(arena: np.ndarray, pose: np.ndarray, observation: np.ndarray) -> None:
-    """Fill in ``arena``, which starts as NaN. Three wall hits in a line give one axis, and any other wall the second."""
+    """Fill in ``arena``, which starts as NaN. Three wall hits in a line give one axis, any other wall the second."""
     if not math.isnan(arena[CENTRE_ACROSS]):
         return
     hits, count = np.empty((len(RAY_SINES), 2)), 0

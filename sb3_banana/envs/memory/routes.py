@@ -52,7 +52,7 @@ def turn_between(first: float, second: float) -> float:
 
 @compiled
 def route_values(bananas: np.ndarray) -> np.ndarray:
-    """For each of the rows that ``nearest`` gave, the discounted reward of the best route of three that starts there."""
+    """For each row from ``nearest``, the discounted reward of the best route of three that starts there."""
     count = len(bananas)
     distances, bearings = np.zeros((count, count)), np.zeros((count, count))
     for i in range(count):

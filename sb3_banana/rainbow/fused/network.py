@@ -7,7 +7,7 @@ linear layer, whose columns are named below. ``gaussians`` holds the draws of al
 import numpy as np
 from numba import carray
 
-from sb3_banana.ddqn.fused.network import ZERO, float_pointer
+from sb3_banana.ddqn.fused.updates import ZERO, float_pointer
 from sb3_banana.jit import compiled
 
 # SOURCE: which activation the layer reads, where 0 is the observation and i + 1 the output of layer i.

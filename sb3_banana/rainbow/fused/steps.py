@@ -1,4 +1,4 @@
-"""Acting, the loss and the update, in compiled code.
+"""Acting and the loss, in compiled code.
 
 ``tables`` is ``[role, parameter]``, a network's addresses in each of its roles. ``atoms`` has length 1 without C51.
 """
@@ -6,20 +6,9 @@
 import math
 
 import numpy as np
-from numba import carray
 
 from sb3_banana.ddqn.fused.batches import Batch
-from sb3_banana.ddqn.fused.network import (
-    FIRST_MOMENT,
-    GRADIENT,
-    NEGLIGIBLE,
-    ONLINE,
-    SECOND_MOMENT,
-    STEP_COUNT,
-    TARGET,
-    ZERO,
-    float_pointer,
-)
+from sb3_banana.ddqn.fused.updates import GRADIENT, ONLINE, ZERO
 from sb3_banana.jit import compiled
 from sb3_banana.rainbow.fused.network import backward, forward
 
@@ -128,35 +117,3 @@ def _best_action(outputs: np.ndarray, atoms: np.ndarray) -> int:
         if value > best_value:
             best, best_value = action, value
     return best
-
-
-@compiled
-def adam_step(tables: np.ndarray, sizes: np.ndarray, rate: float, beta1: float, beta2: float, eps: float) -> None:
-    """``torch.optim.Adam.step``, for parameters with these numbers of elements."""
-    first_rate, second_rate, second_decay = np.float32(1.0 - beta1), np.float32(1.0 - beta2), np.float32(beta2)
-    for parameter, size in enumerate(sizes):
-        step_count = carray(float_pointer(tables[STEP_COUNT, parameter]), 1)
-        step_count[0] += 1
-        step_size = np.float32(rate / (1.0 - beta1 ** step_count[0]))
-        unbias = np.float32(1.0 / math.sqrt(1.0 - beta2 ** step_count[0]))
-        values = carray(float_pointer(tables[ONLINE, parameter]), size)
-        gradient = carray(float_pointer(tables[GRADIENT, parameter]), size)
-        firsts = carray(float_pointer(tables[FIRST_MOMENT, parameter]), size)
-        seconds = carray(float_pointer(tables[SECOND_MOMENT, parameter]), size)
-        for i in range(size):
-            first = firsts[i] + first_rate * (gradient[i] - firsts[i])
-            second = second_decay * seconds[i] + second_rate * gradient[i] * gradient[i]
-            firsts[i] = first = ZERO if abs(first) < NEGLIGIBLE else first
-            seconds[i] = second = ZERO if second < NEGLIGIBLE else second
-            values[i] -= step_size * first / (np.sqrt(second) * unbias + np.float32(eps))
-
-
-@compiled
-def soft_update(tables: np.ndarray, sizes: np.ndarray, tau: float) -> None:
-    """SB3's ``polyak_update``."""
-    taken, kept = np.float32(tau), np.float32(1.0 - tau)
-    for parameter, size in enumerate(sizes):
-        online = carray(float_pointer(tables[ONLINE, parameter]), size)
-        target = carray(float_pointer(tables[TARGET, parameter]), size)
-        for i in range(size):
-            target[i] = kept * target[i] + taken * online[i]
