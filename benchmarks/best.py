@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import describe_machine, print_table, zoo_run
+from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import make_env
 from sb3_banana.analysis.models import load_model
 from sb3_banana.analysis.runs import read_run
@@ -110,9 +110,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/best"))
     args = parser.parse_args()
     print(describe_machine())
-    for name in args.parts or PARTS:
-        print(flush=True)
-        PARTS[name](args.folder)
+    run_parts(PARTS, args.parts, args.folder)
 
 
 if __name__ == "__main__":

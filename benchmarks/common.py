@@ -2,13 +2,15 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 PACKAGES = ("sb3-banana", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def describe_machine(*more_packages: str) -> str:
@@ -31,15 +33,24 @@ def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) ->
     ``cpu_seconds.txt`` in the run folder holds the processor time of the whole command.
     """
     logs = folder / f"seed{seed}"
-    finished = f"{algo}/*/{env_id}.zip"
-    if not any(logs.glob(finished)):
+    if not any(logs.glob(f"{algo}/*/cpu_seconds.txt")):
+        shutil.rmtree(logs / algo, ignore_errors=True)  # an interrupted run, which has saved a model too
         logs.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "rl_zoo3.train", "--algo", algo, "--env", env_id, "--seed", str(seed)]
         command += ["-f", str(logs), "--num-threads", "1", "--eval-freq", "-1", "--log-interval", "100", *arguments]
         before = os.times()
         with (logs / "output.txt").open("w") as output:
-            subprocess.run(command, stdout=output, stderr=subprocess.STDOUT, check=True)
+            subprocess.run(command, stdout=output, stderr=subprocess.STDOUT, check=True, env=os.environ | ONE_THREAD)
         after = os.times()
         seconds = after.children_user + after.children_system - before.children_user - before.children_system
-        next(logs.glob(finished)).with_name("cpu_seconds.txt").write_text(f"{seconds:.1f}\n")
-    return next(logs.glob(finished)).parent
+        (logs / algo / f"{env_id}_1/cpu_seconds.txt").write_text(f"{seconds:.1f}\n")
+    return logs / algo / f"{env_id}_1"
+
+
+def run_parts(parts: dict[str, Callable[..., None]], names: Sequence[str], *args: object) -> None:
+    """Run the named parts of a benchmark, or all if none is named."""
+    if unknown := set(names) - set(parts):
+        raise SystemExit(f"There is no part {', '.join(sorted(unknown))}. Choose from {', '.join(parts)}.")
+    for name in names or parts:
+        print(flush=True)
+        parts[name](*args)

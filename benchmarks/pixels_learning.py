@@ -1,6 +1,6 @@
 """Train on VisualBanana-v0 with the shipped YAML, and score each seed on clean frames and on JPEG frames.
 
-    python -m benchmarks.pixels_learning [--seeds 1 2] [--folder logs/pixels] [--figure docs/images/pixels-learning.png]
+    python -m benchmarks.pixels_learning [--seeds 1 2] [--folder runs/pixels] [--figure docs/images/pixels-learning.png]
 
 A seed takes about a quarter of an hour. Finished runs in the folder are reused.
 """
@@ -25,7 +25,7 @@ def score(run: Path, jpeg_quality: int | None) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--folder", type=Path, default=Path("logs/pixels"))
+    parser.add_argument("--folder", type=Path, default=Path("runs/pixels"))
     parser.add_argument("--figure", type=Path, help="where to draw the learning curves")
     arguments = parser.parse_args()
     folders = {seed: zoo_run(arguments.folder, "ddqn", "VisualBanana-v0", seed) for seed in arguments.seeds}

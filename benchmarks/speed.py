@@ -24,7 +24,7 @@ import numpy as np
 import psutil
 
 import sb3_banana
-from benchmarks.common import describe_machine, print_table
+from benchmarks.common import describe_machine, print_table, run_parts
 
 ZOO = [sys.executable, "-m", "rl_zoo3.train", "--algo", "ddqn", "--env", "Banana-v0", "--seed", "1"]
 # DoubleDQN's defaults in the words of stock DQN, with epsilon at its floor: a gradient step for every 4 steps.
@@ -175,13 +175,9 @@ PARTS = {part.__name__: part for part in (learn, env, command, pair, compiling, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
-    names = parser.parse_args().parts or list(PARTS)
-    if unknown := set(names) - set(PARTS):
-        parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(PARTS)}")
-    print(describe_machine(*(("sbx-rl", "jax") if "learn" in names else ())))
-    for name in names:
-        print(flush=True)
-        PARTS[name]()
+    names = parser.parse_args().parts
+    print(describe_machine(*(("sbx-rl", "jax") if "learn" in (names or PARTS) else ())))
+    run_parts(PARTS, names)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def _encode_mp4(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> Non
         video = Path(folder, "video.mp4")
         with imageio.get_writer(video, fps=fps, quality=None, macro_block_size=2, output_params=options) as writer:
             for frame in frames:
-                writer.append_data(frame)  # type: ignore[attr-defined]
+                writer.append_data(frame)
         with video.open("rb") as encoded:
             shutil.copyfileobj(encoded, file)
 

@@ -40,7 +40,8 @@ def default_buffer(
 def observation_bytes(space: spaces.Space) -> int:
     if isinstance(space, spaces.Dict):
         return sum(map(observation_bytes, space.values()))
-    return math.prod(get_obs_shape(space)) * np.dtype(space.dtype).itemsize  # type: ignore[arg-type]
+    shape: Any = get_obs_shape(space)
+    return math.prod(shape) * np.dtype(space.dtype).itemsize
 
 
 def check_fits_in_memory(buffer_size: int, bytes_per_transition: float) -> None:

@@ -141,7 +141,7 @@ def _draw_scores(canvas: Canvas, panel: Box, scores: list[float]) -> None:
     last = max(scene.EPISODE_STEPS, len(scores) - 1)
 
     def heights(values: float | list[float]) -> np.ndarray:
-        return np.interp(values, (low, high), (plot.bottom, plot.top)).round()
+        return np.asarray(np.interp(values, (low, high), (plot.bottom, plot.top))).round()
 
     for level in np.arange(low, high + 1, 5) if high - low <= 35 else {low, 0.0, high}:
         canvas.rectangle(Box(plot.left, int(heights(level)), plot.width, 1), OTHER_BARS if level == 0 else GRID)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 Settings = dict[str, Any]
-Sampler = Callable[["Trial", int, int, Settings], Settings]
-Converter = Callable[[Settings], Settings]
+Sampler = Callable[..., Settings]
+Converter = Callable[..., Settings]
 
 
 def _suggest_shared(trial: "Trial", least_one_minus_gamma: float) -> None:

@@ -88,7 +88,7 @@ def setup_experiment(original: Callable[..., Any], manager: Any) -> Any:
 
 def learn(original: Callable[..., Any], manager: Any, model: BaseAlgorithm) -> None:
     """Continue counters under ``-i``, keep solved.zip, and save the model on SIGTERM or a failure."""
-    options = {}
+    options: dict[str, Any] = {}
     if isinstance(model, DoubleDQN):
         manager.callbacks.append(runs.KeepSolved(Path(manager.save_path)))
         options["reset_num_timesteps"] = not manager.continue_training
@@ -96,7 +96,7 @@ def learn(original: Callable[..., Any], manager: Any, model: BaseAlgorithm) -> N
 
     def guarded_learn(*args: Any, **kwargs: Any) -> None:
         with runs.saving_on_failure(model, lambda: manager.save_trained_model(model)):
-            model.learn(*args, **kwargs, **options)
+            model.learn(*args, **(kwargs | options))
 
     def close_envs() -> None:
         for env in envs:

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sb3_banana import DoubleDQN
-from sb3_banana.ddqn.fused.network import NEGLIGIBLE
+from sb3_banana.ddqn.fused.updates import NEGLIGIBLE
 from tests.ddqn.toys import assert_same_state, learned_state
 
 BUFFER_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")

@@ -86,7 +86,7 @@ def test_training_from_the_camera_carries_on_across_relaunches(zoo, tmp_path, mo
     executable = make_player(tmp_path, camera=True, episode_steps=20)
     monkeypatch.setenv("SB3_BANANA_VISUAL_EXECUTABLE", str(executable))
     visual = ("--algo", "ddqn", "--env", "VisualBanana-v0", "--env-kwargs", "relaunch_every:3")
-    zoo("train", *visual, "-n", 64, "--eval-freq", -1, *SMALL, "n_envs:1")
+    zoo("train", *visual, "-n", 64, "--eval-freq", -1, *SMALL, "n_envs:1", "train_freq:4", "gradient_steps:1")
     model = DoubleDQN.load("logs/ddqn/VisualBanana-v0_1/VisualBanana-v0.zip")
     assert (model.num_timesteps, model.observation_space.dtype) == (64, np.uint8)
     assert model._n_updates > 0

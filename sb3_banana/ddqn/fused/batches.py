@@ -96,4 +96,4 @@ def loss_and_gradient(
         if through_next:
             slopes[size + i, next_action] = -discounts[i] * slope / size
     backward(tables, widths, activations, slopes)
-    return total / size
+    return float(total) / size

@@ -85,13 +85,14 @@ class Learner(ABC):
         adam = self.optimizer.param_groups[0]
         adam["lr"] = rate = model.lr_schedule(model._current_progress_remaining)
         model.logger.record("train/learning_rate", rate)
+        beta1, beta2 = adam["betas"]
 
         losses = []
         for _ in range(gradient_steps):
             losses.append(self._loss_and_gradient(batch_size))
             if model.max_grad_norm is not None:
                 updates.clip_gradient(tables, sizes, float(model.max_grad_norm))
-            updates.adam_step(tables, sizes, float(rate), *map(float, adam["betas"]), float(adam["eps"]))
+            updates.adam_step(tables, sizes, float(rate), float(beta1), float(beta2), float(adam["eps"]))
             if model.target_update_interval is None:
                 updates.soft_update(tables, sizes, float(model.tau))
         return losses

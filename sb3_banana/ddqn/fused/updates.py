@@ -19,12 +19,14 @@ NEGLIGIBLE = np.float32(1e-30)
 ZERO = np.float32(0.0)
 
 
-@intrinsic
-def float_pointer(_: Any, address: Any) -> Any:
+def _cast_address(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(types.float32)(address), generate
+
+
+float_pointer: Any = intrinsic(_cast_address)
 
 
 @compiled

@@ -63,7 +63,7 @@ def mark_hits(marks: np.ndarray, pose: np.ndarray, observation: np.ndarray) -> N
         if observation[start + scene.YELLOW_SLOT] or observation[start + scene.BLUE_SLOT]:
             pending[ray] = observation[start + scene.DISTANCE_SLOT] * scene.RAY_LENGTH + DEPTH
     for _ in range(N_RAYS):
-        ray = np.argmin(pending)
+        ray = int(np.argmin(pending))
         if pending[ray] == np.inf:
             return
         ray_x, ray_z = ray_direction(pose, ray)

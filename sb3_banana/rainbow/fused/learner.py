@@ -16,6 +16,8 @@ from sb3_banana.rainbow.priorities import priorities_of
 
 def describe_layers(q_net: Any) -> tuple[np.ndarray, list[int]]:
     """The ``layers`` table of ``network.py``, and how many Gaussians each noisy stream draws for a pass."""
+    trunk: list[Any]
+    streams: list[list[Any]]
     if isinstance(q_net, RainbowQNetwork):
         trunk = list(q_net.trunk)[::2]
         streams = [list(stream.layers) for stream in (q_net.action_stream, q_net.value_stream) if stream is not None]

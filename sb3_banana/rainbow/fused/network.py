@@ -60,7 +60,7 @@ def forward(
 def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_outputs: np.ndarray) -> None:
     """Write each parameter's gradient, given the loss's slopes along the outputs, which are used up."""
     activations, weights, noise = tape
-    slopes = [np.zeros(activation.shape, np.float32) for activation in activations]
+    slopes: list[np.ndarray] = [np.zeros(activation.shape, np.float32) for activation in activations]
     last = _action_output(layers)
     if last < len(layers) - 1:
         at_values = slopes[-1]

@@ -76,7 +76,7 @@ def loss_and_gradient(
             slope[0] = weight * steepness
         total += np.float32(weights[i] * loss)
     backward(layers, tables[GRADIENT], tape, slopes)
-    return total / size
+    return float(total) / size
 
 
 @compiled
