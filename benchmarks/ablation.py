@@ -53,12 +53,10 @@ def train(folder: Path, name: str, seed: int) -> Path:
 def print_results(groups: Groups) -> None:
     rows = []
     for summary, runs in zip(summarize(groups), groups.values(), strict=True):
-        minutes = np.mean([float((run.path / "cpu_seconds.txt").read_text()) for run in runs]) / 60
         solved = ", ".join(str(run.solved_episode or "no") for run in runs)
         finals = ", ".join(f"{run.final_score:.1f}" for run in runs)
         rows.append([*map(summary.get, ("Setting", "Episodes to solve")), solved, summary["Final score"], finals])
-        rows[-1].append(f"{minutes:.1f}")
-    print_table(["Agent", "Episodes to solve", "Each seed", "Final score", "Each seed", "CPU minutes"], rows)
+    print_table(["Agent", "Episodes to solve", "Each seed", "Final score", "Each seed"], rows)
 
 
 def plot_arms(groups: Groups) -> Figure:

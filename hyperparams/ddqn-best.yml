@@ -23,6 +23,6 @@ Banana-v0: &best
 
 BananaMemory-v0:
   <<: *best
-  n_timesteps: 2600000
+  n_timesteps: 3000000
   gamma: 0.96
   buffer_size: 1000000
