@@ -18,7 +18,7 @@ from sb3_banana.analysis.statistics import t_interval
 from sb3_banana.sim.scene import EPISODE_STEPS, Action
 
 MEMORY, PLAIN = "BananaMemory-v0", "Banana-v0"
-SEEDS = range(1, 6)  # tuning trained with seed 100, and evaluated from 900,000
+SEEDS = range(1, 6)  # tuning trained with seeds from 100, and evaluated from 900,000
 EVALUATION_SEEDS = range(1_000_000, 1_001_000)
 STALL = 24  # turns in a row: twice what a full circle takes
 STAND_IN_EPISODES = 40

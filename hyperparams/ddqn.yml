@@ -31,10 +31,12 @@ BananaMemory-v0:
   n_timesteps: 150000
   mirror: true # the task is left-right symmetric
   n_steps: 3
-  gamma: 0.95
+  gamma: 0.98
   tau: 0.01
-  exploration_initial_eps: 0.1
-  exploration_decay: 0.98
+  learning_rate: 0.0003 # more overfits the first few episodes
+  exploration_initial_eps: 0.3
+  exploration_decay: 0.93
+  exploration_final_eps: 0.02
 
 # From the camera, on one core. docs/pixels.md gives the reasons and the results.
 VisualBanana-v0:
@@ -65,19 +67,20 @@ VisualBanana-v0:
   exploration_decay: 0.975 # per finished episode
   exploration_final_eps: 0.01
 
-# Scores 500, the most there is. docs/rainbow.md has the results.
+# docs/rainbow.md has the results.
 CartPole-v1:
-  n_timesteps: 100000
-  stop_when_solved: true
+  n_timesteps: 300000
+  stop_when_solved: true # at 475; most seeds need far fewer steps
   policy: MlpPolicy
   policy_kwargs:
     net_arch: [100, 100]
-  n_steps: 5
+  n_steps: 20 # the cart drifts off the track long after the push that caused it
   gamma: 0.99
   tau: 0.01
-  learning_rate: lin_0.001 # falls linearly to 0
+  learning_rate: lin_0.0003 # falls linearly to 0
   batch_size: 64
-  train_freq: 2
+  train_freq: 4
+  buffer_size: 300000
   learning_starts: 1000
   exploration_decay: 0.97
   exploration_final_eps: 0.01
