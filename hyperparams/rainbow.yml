@@ -58,12 +58,12 @@ VisualBanana-v0:
   exploration_decay: 0.975
 
 CartPole-v1:
-  n_timesteps: 100000
-  stop_when_solved: true
+  n_timesteps: 300000
+  stop_when_solved: true # at 475; most seeds need far fewer steps
   policy: MlpPolicy
   policy_kwargs:
     net_arch: [64, 64]
-  n_steps: 5
+  n_steps: 20
   v_min: 0
   v_max: 100 # a reward of 1 at every step adds up to 1 / (1 - gamma)
   gamma: 0.99
@@ -71,4 +71,5 @@ CartPole-v1:
   learning_rate: lin_0.001 # falls linearly to 0
   batch_size: 64
   train_freq: 4
+  buffer_size: 300000
   learning_starts: 1000
