@@ -44,6 +44,18 @@ def test_the_map_follows_the_simulators_truth_over_whole_episodes(options):
     assert max(centre_errors) < 1.5
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_pose_does_not_creep_while_the_agent_pushes_against_a_wall(seed):
+    env = gym.make("BananaMemory-v0")
+    env.reset(seed=seed)
+    agent = env.unwrapped.world.agent
+    start = agent.copy()
+    for _ in range(300):
+        env.step(Action.FORWARD)
+    assert abs(agent[[X, Z]]).max() > scene.WALL - 1
+    assert np.linalg.norm(env.get_wrapper_attr("pose")[[X, Z]] - seen_from(start, agent[[X, Z]])) < 1
+
+
 class Replay(gym.Env):
     """Has no simulator behind it, only what a player would have sent."""
 

@@ -34,6 +34,7 @@ def ray_direction(pose: np.ndarray, ray: int) -> tuple[float, float]:
 @compiled
 def track(pose: np.ndarray, action: int, observation: np.ndarray) -> None:
     """Move ``pose`` as the action would on an empty floor, then correct it by the velocity that was observed."""
+    x, z, old_vx, old_vz = pose[X], pose[Z], pose[VX], pose[VZ]
     for _ in range(scene.TICKS_PER_STEP):
         physics.steer(pose, action)
         physics.fall(pose, scene.AGENT_DRAG, scene.AGENT_REST_HEIGHT)
@@ -43,6 +44,12 @@ def track(pose: np.ndarray, action: int, observation: np.ndarray) -> None:
     # The difference comes from a bite or a wall at an unknown tick, so it is taken to have lasted half of the step.
     pose[X] += (vx - pose[VX]) * scene.STEP_SECONDS / 2
     pose[Z] += (vz - pose[VZ]) * scene.STEP_SECONDS / 2
+    # Pushing against a wall, the agent never gathers the speed that the floor would allow, and that rule would let the
+    # pose creep. So the less of the expected change came about, the more the observed velocities alone count.
+    missed, expected = math.hypot(vx - pose[VX], vz - pose[VZ]), math.hypot(pose[VX] - old_vx, pose[VZ] - old_vz)
+    blocked = min(missed / max(expected, 1e-3), 1.0)
+    pose[X] += blocked * (x + (old_vx + vx) * scene.STEP_SECONDS / 2 - pose[X])
+    pose[Z] += blocked * (z + (old_vz + vz) * scene.STEP_SECONDS / 2 - pose[Z])
     pose[VX], pose[VZ] = vx, vz
 
 
