@@ -42,7 +42,7 @@ BananaMemory-v0:
 VisualBanana-v0:
   n_timesteps: 768000 # environment steps: 2,560 episodes
   n_envs: 16 # they share a forward pass
-  env_kwargs: # --env-kwargs replaces all of these, so repeat them there
+  env_kwargs:
     frame_size: 14
     below_horizon: true
   frame_stack: 4 # 3 x frame_stack must stay below frame_size, or SB3 takes the rows for channels

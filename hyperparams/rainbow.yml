@@ -73,3 +73,8 @@ CartPole-v1:
   train_freq: 4
   buffer_size: 300000
   learning_starts: 1000
+
+# Any other environment. Set v_min and v_max to the range of its discounted returns, then n_atoms to 51.
+default:
+  <<: *banana
+  n_atoms: 1

@@ -8,21 +8,31 @@ import psutil
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage, unwrap_vec_wrapper
 
 from sb3_banana.ddqn.frames import FrameStackReplayBuffer
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer
 
 
-def stacked_images(env: VecEnv | None) -> int:
-    """How many images an observation stacks along its first axis. 1 for any other observation."""
-    stack = None if env is None else unwrap_vec_wrapper(env, VecFrameStack)
-    if env is None or not isinstance(stack, VecFrameStack):
-        return 1
-    space: Any = env.observation_space
-    n_stack = stack.stacked_obs.n_stack
+def stacked_images(space: Any, n_stack: int) -> int:
+    """How many images an observation of ``n_stack`` frames holds along its first axis. 1 for any other observation."""
     stacks_channels = is_image_space(space) and is_image_space_channels_first(space) and space.shape[0] % n_stack == 0
     return n_stack if stacks_channels else 1
+
+
+def stacked_frames(env: VecEnv) -> int:
+    """The depth of the env's ``VecFrameStack``, or 1."""
+    stack = unwrap_vec_wrapper(env, VecFrameStack)
+    if not isinstance(stack, VecFrameStack):
+        return 1
+    space: Any = env.observation_space
+    stacked_last = not stack.stacked_obs.channels_first and unwrap_vec_wrapper(env, VecTransposeImage) is None
+    if stacked_last and is_image_space(space) and is_image_space_channels_first(space):
+        raise ValueError(
+            f"SB3 takes an image's shortest axis for its channels, and so misreads stacked frames of shape "
+            f"{space.shape}: stack fewer or use larger ones."
+        )
+    return stack.stacked_obs.n_stack
 
 
 def default_buffer(

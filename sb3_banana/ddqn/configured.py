@@ -9,13 +9,20 @@ from typing import Any
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_banana.ddqn.buffer_choice import check_fits_in_memory, default_buffer, observation_bytes, stacked_images
+from sb3_banana.ddqn.buffer_choice import (
+    check_fits_in_memory,
+    default_buffer,
+    observation_bytes,
+    stacked_frames,
+    stacked_images,
+)
 from sb3_banana.ddqn.episodic import EpisodicDQN
 from sb3_banana.ddqn.mirror import Mirror, find_mirror
 from sb3_banana.ddqn.settings import number, refuse, switch, whole_number
 
 DEFAULT_TAU = 0.001
 DEFAULT_DECAY = 0.995
+MAY_BE_AUTO = ("tau", "exploration_decay", "exploration_initial_eps", "exploration_final_eps")
 
 
 class ConfiguredDQN(EpisodicDQN):
@@ -28,16 +35,24 @@ class ConfiguredDQN(EpisodicDQN):
     _mirror: Mirror | None = None
 
     def _setup_model(self) -> None:
+        automatic = [name for name in MAY_BE_AUTO if getattr(self, name) == "auto"]
         self._check_settings()
+        self._automatic = {name: getattr(self, name) for name in automatic}
         if self.replay_buffer is None:
             self.replay_buffer = self._make_replay_buffer()
         # SB3 would write its choice of buffer into the settings, where it outlives a change of n_steps or gamma on
-        # load. It also compares the interval with a number.
-        for_sb3 = {"replay_buffer_class": ReplayBuffer, "n_steps": 1, "target_update_interval": sys.maxsize}
+        # load. It also needs numbers for the interval and the fraction.
+        for_sb3 = {
+            "replay_buffer_class": ReplayBuffer,
+            "n_steps": 1,
+            "target_update_interval": sys.maxsize,
+            "exploration_fraction": self._linear_fraction(),
+        }
         ours = {name: getattr(self, name) for name in for_sb3}
         vars(self).update(for_sb3)
         super()._setup_model()
         vars(self).update(ours)
+        self._unused_schedule = self.exploration_schedule
         if self.mirror and self.env is not None:
             self._symmetry()
 
@@ -84,10 +99,14 @@ class ConfiguredDQN(EpisodicDQN):
 
     def _make_replay_buffer(self) -> ReplayBuffer:
         space, keywords = self.observation_space, dict(self.replay_buffer_kwargs)
+        for name in ("gamma", "n_steps") if self.replay_buffer_class is None else ("gamma",):
+            if keywords.get(name, getattr(self, name)) != getattr(self, name):
+                refuse(f"{name} in replay_buffer_kwargs", keywords[name], f"the model's own, {getattr(self, name)}")
         if self.replay_buffer_class is None:
             if self.optimize_memory_usage and self.n_steps > 1:
                 refuse("n_steps", self.n_steps, "1 when optimize_memory_usage is True")
-            n_stack = 1 if self.optimize_memory_usage else stacked_images(self.env)
+            frames = (self.frame_stack or 1) if self.env is None else stacked_frames(self.env)
+            n_stack = 1 if self.optimize_memory_usage else stacked_images(space, frames)
             buffer_class, own_keywords = default_buffer(space, self.n_steps, self.gamma, n_stack)
             keywords.update(own_keywords)
             if self.env is not None:
@@ -102,7 +121,7 @@ class ConfiguredDQN(EpisodicDQN):
                 )
             if issubclass(buffer_class, HerReplayBuffer):
                 keywords["env"] = self.env
-        return buffer_class(
+        buffer = buffer_class(
             self.buffer_size,
             space,
             self.action_space,
@@ -111,6 +130,9 @@ class ConfiguredDQN(EpisodicDQN):
             optimize_memory_usage=self.optimize_memory_usage,
             **keywords,
         )
+        if hasattr(buffer, "gamma"):  # else an n-step buffer that is given none would use a default of its own
+            buffer.gamma = self.gamma
+        return buffer
 
     def _symmetry(self) -> Mirror:
         if self._mirror is None:
@@ -123,4 +145,4 @@ class ConfiguredDQN(EpisodicDQN):
         self._mirror = None
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_mirror"]
+        return [*super()._excluded_save_params(), "_mirror", "_unused_schedule"]

@@ -5,10 +5,11 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 
 from sb3_banana.ddqn.replay import end_episodes
@@ -29,6 +30,7 @@ class EpisodicDQN(SafeStorage):
     replay_buffer: ReplayBuffer
     exploration_decay: Any
     stop_when_solved: bool
+    _unused_schedule: Schedule  # the exploration_schedule that SB3 made, to notice a user's in its place
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Set here rather than in _setup_model, which load runs after it has restored the saved values.
@@ -62,13 +64,17 @@ class EpisodicDQN(SafeStorage):
         return actions
 
     def _on_step(self) -> None:
-        if self.exploration_decay is None:
-            fraction = self.exploration_fraction
-            span = self._linear_horizon * (SB3_EXPLORATION_FRACTION if fraction is None else fraction)
+        if self.exploration_schedule is not self._unused_schedule:
+            self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
+        elif self.exploration_decay is None:
+            span = self._linear_horizon * self._linear_fraction()
             progress = min(self.num_timesteps / span, 1.0) if span else 1.0
             start, end = self.exploration_initial_eps, self.exploration_final_eps
             self.exploration_rate = end + (1.0 - progress) * (start - end)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    def _linear_fraction(self) -> float:
+        return SB3_EXPLORATION_FRACTION if self.exploration_fraction is None else self.exploration_fraction
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
@@ -115,6 +121,9 @@ class EpisodicDQN(SafeStorage):
         if self.env is None:
             raise ValueError("This model has no environment to learn from: pass env to load(), or call set_env().")
         self._find_reward_threshold(self.env)
+        # make_env's stand-in for a VecNormalize is a TransformObservation.
+        if self._vec_normalize_env is None and not self.env.env_is_wrapped(TransformObservation)[0]:
+            self.normalization = None  # saved statistics no longer describe what the model sees
         if isinstance(backend := env_attribute(self.env, "backend"), str):
             self._say(f"Back end: {backend}")
         if reset_num_timesteps or self._last_obs is None:

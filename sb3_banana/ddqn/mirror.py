@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
 
@@ -21,15 +22,18 @@ class Mirror(NamedTuple):
 def find_mirror(env: VecEnv) -> Mirror:
     """The env's symmetry, for the observations that the network sees."""
     space = env.observation_space
-    if not isinstance(space, spaces.Box) or not env.has_attr("mirror_symmetry"):
+    symmetry = getattr(env, "mirror_symmetry", None)  # of a VecEnv wrapper
+    if symmetry is None and env.has_attr("mirror_symmetry"):
+        symmetry = env.get_attr("mirror_symmetry", [0])[0]
+    if not isinstance(space, spaces.Box) or symmetry is None:
         raise ValueError(
             "mirror=True needs an environment with Box observations and a mirror_symmetry attribute, "
             "the arrays (order, signs, actions). Add that attribute, or set mirror=False."
         )
     normalizer = unwrap_vec_normalize(env)
-    if normalizer is not None and normalizer.norm_obs:
+    if (normalizer is not None and normalizer.norm_obs) or env.env_is_wrapped(NormalizeObservation)[0]:
         raise ValueError("Running means are not symmetric, so mirror=True cannot go with normalized observations.")
-    order, signs, actions = map(np.asarray, env.get_attr("mirror_symmetry", [0])[0])
+    order, signs, actions = map(np.asarray, symmetry)
     if len(space.shape) == 1 and unwrap_vec_wrapper(env, VecFrameStack) is not None:  # vectors are stacked end to end
         frames = space.shape[0] // len(order)
         order, signs = (order + len(order) * np.arange(frames)[:, None]).ravel(), np.tile(signs, frames)

@@ -21,6 +21,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_wrapper
 from stable_baselines3.dqn.policies import DQNPolicy
 
+from sb3_banana.ddqn.replay import end_episodes
 from sb3_banana.files import atomic_write
 
 FORMAT_VERSION = 1
@@ -103,6 +104,7 @@ class SafeStorage(DQN):
         if env is not None:
             env = cls._wrap_env(env, settings.get("verbose", 0))
             _check_env(path, settings, env, custom_objects)
+        kwargs = _as_in_constructor(kwargs, settings, replaced=custom_objects or ())
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
@@ -124,6 +126,12 @@ class SafeStorage(DQN):
         for name, value in (("gamma", self.gamma), ("n_steps", getattr(own, "n_steps", 1))):
             if hasattr(self.replay_buffer, name):
                 setattr(self.replay_buffer, name, value)
+        if truncate_last_traj:
+            end_episodes(self.replay_buffer)
+        if self.replay_buffer.buffer_size != own.buffer_size:
+            size = self.replay_buffer.buffer_size * self.n_envs
+            warnings.warn(f"{path} keeps its size: buffer_size is {size:,}, not {self.buffer_size:,}.", stacklevel=2)
+            self.buffer_size = size
 
 
 def describe_env(env: VecEnv) -> dict[str, Any]:
@@ -225,6 +233,16 @@ def _check_keywords(keywords: Iterable[str], cls: type, settings: dict[str, Any]
             closest = difflib.get_close_matches(name, known, n=1)
             hint = f" Did you mean {closest[0]!r}?" if closest else ""
             raise ValueError(f"{cls.__name__} has no setting {name!r}.{hint}")
+
+
+def _as_in_constructor(keywords: dict[str, Any], settings: dict[str, Any], replaced: Iterable[str]) -> dict[str, Any]:
+    """Keywords of ``load``, with the defaults that they would meet in the constructor."""
+    # What "auto" chose may no longer suit: tau, say, when target_update_interval is new.
+    chosen = settings.get("_automatic", {})
+    automatic = {name: "auto" for name, value in chosen.items() if settings[name] == value and name not in replaced}
+    if keywords.get("policy_kwargs") is not None and "net_arch" in (saved := unpickle(settings, "policy_kwargs")):
+        keywords = keywords | {"policy_kwargs": {"net_arch": saved["net_arch"], **keywords["policy_kwargs"]}}
+    return automatic | keywords
 
 
 def _check_env(path: File, settings: dict[str, Any], env: VecEnv, custom_objects: dict[str, Any] | None) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn import policies as dqn
 from torch import nn
@@ -119,8 +120,22 @@ class RainbowPolicy(lean.MlpPolicy):
 MlpPolicy = RainbowPolicy
 
 
+class NatureConvolutions(NatureCNN):
+    """SB3's ``NatureCNN`` without its hidden layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        hidden: Any = self.linear[0]
+        self._features_dim, self.linear = hidden.in_features, nn.Sequential()
+
+
 class CnnPolicy(RainbowPolicy, dqn.CnnPolicy):
-    """For images."""
+    """For images. Unless you shape the network yourself, its 512 hidden units belong to the streams."""
+
+    def __init__(self, *args: Any, head: Head = Head(), **kwargs: Any) -> None:  # noqa: B008 (it is immutable)
+        if not head.is_plain and not {"net_arch", "features_extractor_class", "features_extractor_kwargs"} & {*kwargs}:
+            kwargs.update(features_extractor_class=NatureConvolutions, net_arch=[512])
+        super().__init__(*args, head=head, **kwargs)
 
 
 class SmallCnnPolicy(RainbowPolicy, cnn.ColumnPolicy):

@@ -188,7 +188,6 @@ class Rainbow(DoubleDQN):
         self.priority_beta = settings.number("priority_beta", self.priority_beta, 0, 1)
         self.noisy_sigma = settings.number("noisy_sigma", self.noisy_sigma, 0, 100)
         self._check_atoms()
-        self._choose_epsilon()
         if not self._head().is_plain and not issubclass(self.policy_class, RainbowPolicy):
             raise ValueError(
                 f"{self.policy_class.__name__} cannot build a dueling, noisy or distributional network. Give the "
@@ -217,10 +216,11 @@ class Rainbow(DoubleDQN):
                 "distributions. Leave loss out, or set n_atoms=1."
             )
 
-    def _choose_epsilon(self) -> None:
+    def _check_exploration(self) -> None:
         start, floor = self.exploration_initial_eps, self.exploration_final_eps
         unasked = (start, floor, self.exploration_decay, self.exploration_fraction) == ("auto", "auto", "auto", None)
         if start == "auto":
             self.exploration_initial_eps = 0.0 if self.noisy and unasked else 1.0
         if floor == "auto":
             self.exploration_final_eps = 0.0 if self.exploration_initial_eps == 0 else 0.01
+        super()._check_exploration()

@@ -38,7 +38,7 @@ def find_yaml(name: str) -> Path:
     raise FileNotFoundError(f"There is no file {name}, and no preset of that name. The presets are {presets}.")
 
 
-def check_yaml(path: Path, env_id: str) -> None:
+def check_yaml(path: Path, env_id: str, is_atari: bool = False) -> None:
     """Refuse what a YAML reader would let pass with a guess: an empty value, or a key that is given twice."""
     if path.stat().st_size > MOST_YAML_BYTES:
         raise ValueError(f"{path} is larger than {MOST_YAML_BYTES:,} bytes, the limit for a file of settings.")
@@ -49,9 +49,7 @@ def check_yaml(path: Path, env_id: str) -> None:
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML. Indent with spaces, and write `name: value`.\n{error}") from None
     entries = _children(path, root) if isinstance(root, yaml.MappingNode) else {}
-    entry = entries.get(env_id, entries.get("default"))
-    if entry is None and "atari" in entries:
-        return
+    entry = entries.get(env_id, entries.get("atari" if is_atari else "default"))  # as Zoo chooses
     if not isinstance(entry, yaml.MappingNode):
         raise ValueError(
             f"{path} has no settings for {env_id}. Add `{env_id}:` with `name: value` lines indented below."
@@ -84,15 +82,22 @@ def _check_values(path: Path, mapping: yaml.MappingNode) -> None:
 
 def as_meant(value: Any) -> Any:
     """YAML reads ``5e-4``, ``1e5`` and ``None`` as text. Whole numbers become ``int``, which serves for floats too."""
-    if isinstance(value, dict):
-        return {key: as_meant(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_meant(item) for item in value]
+    if isinstance(value, dict | list):
+        return _nested_as_meant(value)
     if isinstance(value, str) and NUMBER.fullmatch(value):
         value = float(value)
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return None if isinstance(value, str) and value == "None" else value
+
+
+def _nested_as_meant(value: Any) -> Any:
+    """These go to other people's code, so only what YAML misreads is changed: ``0.0`` and ``"007"`` stay."""
+    if isinstance(value, dict):
+        return {key: _nested_as_meant(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_nested_as_meant(item) for item in value]
+    return as_meant(value) if isinstance(value, str) and "e" in value.lower() else value
 
 
 def check_entry(entry: dict[str, Any], algorithm: type) -> None:

@@ -37,15 +37,21 @@ def convert(sampled: Settings) -> Settings:
     for name in ("gamma", "exploration_decay"):
         if f"one_minus_{name}" in settings:
             settings[name] = 1 - settings.pop(f"one_minus_{name}")
+    settings["gradient_steps"] = 1  # the YAML's goes with the YAML's train_freq
     settings["policy_kwargs"] = {"net_arch": [settings.pop("layer_width")] * 2}
     return settings
+
+
+def _for_trial(trial: "Trial") -> Settings:
+    """A trial is scored by its last evaluation, so one that stopped when solved would lose by solving early."""
+    return convert(trial.params) | {"stop_when_solved": False}
 
 
 def sample_ddqn(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
     _suggest_shared(trial, 0.005)
     _suggest_epsilon(trial)
     trial.suggest_categorical("target_rule", ["randomized", "double", "vanilla"])
-    return convert(trial.params)
+    return _for_trial(trial)
 
 
 def sample_rainbow(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
@@ -58,7 +64,7 @@ def sample_rainbow(trial: "Trial", n_actions: int, n_envs: int, additional_args:
         trial.suggest_float("noisy_sigma", 0.1, 0.7)
     else:
         _suggest_epsilon(trial)
-    return convert(trial.params)
+    return _for_trial(trial)
 
 
 SEARCH_SPACES: dict[str, tuple[Sampler, Converter]] = {

@@ -49,12 +49,12 @@ def read_hyperparameters(original: Callable[..., Any], manager: Any) -> tuple[di
         is_zoo_default = Path(manager.config).parent == Path(rl_zoo3.__file__).parent / "hyperparams"
         ours = config.PRESETS / f"{manager.algo}.yml"
         path = ours if is_zoo_default and ours.is_file() else config.find_yaml(manager.config)
-        config.check_yaml(path, manager.env_name.gym_id)
+        config.check_yaml(path, manager.env_name.gym_id, manager._is_atari)
         manager.config = str(path)
 
     # Zoo would let one option on the command line, a player's path say, push out all those of the YAML.
     from_command_line, manager.env_kwargs = manager.env_kwargs, {}
-    entry = config.as_meant(original(manager)[0])
+    entry = {name: config.as_meant(value) for name, value in original(manager)[0].items()}
     config.check_entry(entry, rl_zoo3.ALGOS[manager.algo])
     from_yaml = entry.get("env_kwargs", {})
     manager.env_kwargs = {**from_yaml, **from_command_line}

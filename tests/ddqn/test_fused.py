@@ -1,6 +1,7 @@
 """The fused path against its definition in torch, and the allow-list that chooses between them."""
 
 import copy
+import functools
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from threadpoolctl import threadpool_info, threadpool_limits
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_banana import DoubleDQN
 from sb3_banana.ddqn.fused.updates import NEGLIGIBLE
@@ -215,3 +217,15 @@ def test_a_stored_action_outside_the_space_is_an_error_not_a_stray_write():
     model.replay_buffer.actions[:] = 7
     with pytest.raises(IndexError, match="outside the action space"):
         model.train(1, 4)
+
+
+def test_a_patch_on_the_class_itself_is_obeyed(monkeypatch):
+    calls, original = [], DoubleDQN._loss
+    monkeypatch.setattr(DoubleDQN, "_loss", functools.wraps(original)(lambda *args: calls.append(1) or original(*args)))
+    assert make().learn(100)._n_updates == len(calls) > 0
+
+
+def test_a_global_optimizer_hook_is_called():
+    calls = []
+    with register_optimizer_step_post_hook(lambda *_: calls.append(1)):
+        assert make().learn(100)._n_updates == len(calls) > 0

@@ -1,8 +1,11 @@
 import re
 
+import gymnasium as gym
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack
 
 from sb3_banana import DoubleDQN
 from tests.ddqn.toys import Scripted
@@ -70,3 +73,35 @@ def test_other_action_spaces_are_refused(space):
 def test_whole_numbers_may_be_written_as_floats():
     model = DoubleDQN("MlpPolicy", Scripted(), buffer_size=1e3, batch_size=8.0, train_freq=[1.0, "episode"]).learn(80)
     assert (model.replay_buffer.buffer_size, model._n_updates) == (1000, 4)
+
+
+@pytest.mark.parametrize("settings", [{}, {"exploration_decay": None}])
+def test_an_exploration_schedule_of_the_users_is_obeyed(settings):
+    model = DoubleDQN("MlpPolicy", Scripted(), **settings)
+    assert model.exploration_schedule(0.0) == 0.01
+    model.exploration_schedule = lambda remaining: 0.42 + remaining
+    assert model.learn(20).exploration_rate == 0.42
+
+
+def test_the_buffer_cannot_disagree_with_the_model_about_returns():
+    own_class = {"gamma": 0.9, "replay_buffer_class": NStepReplayBuffer}
+    model = DoubleDQN("MlpPolicy", Scripted(), **own_class, replay_buffer_kwargs={"n_steps": 3})
+    assert (model.replay_buffer.gamma, model.replay_buffer.n_steps) == (0.9, 3)
+    with pytest.raises(ValueError, match="gamma in replay_buffer_kwargs must be the model's own"):
+        DoubleDQN("MlpPolicy", Scripted(), **own_class, replay_buffer_kwargs={"gamma": 0.5})
+    with pytest.raises(ValueError, match="n_steps in replay_buffer_kwargs must be the model's own, 3, not 5"):
+        DoubleDQN("MlpPolicy", Scripted(), n_steps=3, replay_buffer_kwargs={"n_steps": 5})
+
+
+def test_a_stack_that_sb3_would_misread_is_refused():
+    env = VecFrameStack(make_vec_env("VisualBanana-v0", env_kwargs={"frame_size": 15}), 5)
+    with pytest.raises(ValueError, match=r"misreads stacked frames of shape \(15, 15, 15\)"):
+        DoubleDQN("MlpPolicy", env, buffer_size=10)
+
+
+def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():
+    env = VecCheckNan(make_vec_env("Banana-v0"))
+    env.mirror_symmetry = (range(37), [1] * 37, [1, 0, 2, 3])
+    assert DoubleDQN("MlpPolicy", env, mirror=True)._symmetry().actions.tolist() == [1, 0, 2, 3]
+    with pytest.raises(ValueError, match="normalized observations"):
+        DoubleDQN("MlpPolicy", gym.wrappers.NormalizeObservation(gym.make("Banana-v0")), mirror=True)

@@ -250,3 +250,15 @@ def test_each_switch_learns_to_name_what_it_sees(switches):
     model = make(env, **SWITCHES[switches], **settings, learning_starts=100, n_steps=1).learn(500)
     assert model.predict(one_hot, deterministic=True)[0].tolist() == [0, 1, 2, 3]
     assert model.q_net(th.from_numpy(one_hot)).amax(dim=1).tolist() == pytest.approx([1 / 0.7] * 4, abs=0.2)
+
+
+def test_the_cnn_has_the_papers_streams(tmp_path):
+    env = gym.make("VisualBanana-v0")
+    model = Rainbow("CnnPolicy", env, buffer_size=10)
+    for stream, outputs in ((model.q_net.value_stream, 51), (model.q_net.action_stream, 4 * 51)):
+        assert [(type(layer).__name__, layer.in_features, layer.out_features) for layer in stream.layers] == [
+            ("NoisyLinear", 3136, 512),
+            ("NoisyLinear", 512, outputs),
+        ]
+    model.policy.save(tmp_path / "policy")
+    assert str(type(model.policy).load(tmp_path / "policy")) == str(model.policy)

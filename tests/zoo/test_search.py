@@ -21,7 +21,7 @@ def test_sampled_settings_are_accepted_on_top_of_the_yaml_and_can_be_rebuilt_fro
     for _ in range(12):
         trial = study.ask()
         settings = sample(trial, 4, 1, {})
-        assert convert(trial.params) == settings
+        assert convert(trial.params) | {"stop_when_solved": False} == settings
         model = algorithm(env=gym.make("Banana-v0"), **entry | settings | {"buffer_size": 200})
         assert model.gamma == 1 - trial.params["one_minus_gamma"]
         if "one_minus_exploration_decay" in trial.params:

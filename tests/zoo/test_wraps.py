@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_banana import DoubleDQN, register_with_zoo
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.zoo.config import PRESETS
+from sb3_banana.zoo.config import PRESETS, as_meant, check_yaml
 from tests.ddqn.toys import Scripted, assert_same_state
 
 RUN = Path("logs/ddqn/Banana-v0_1")
@@ -188,3 +188,19 @@ def test_a_continued_run_carries_on_without_a_dip_and_names_what_changed(train, 
     assert score_before > 10 and score_after > score_before - 2
     changes = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("Continuing", "Refilling"))]
     assert changes == ["Continuing with a changed setting: tau was 0.01, and is now 0.02"]
+
+
+def test_values_for_other_code_are_changed_only_where_yaml_misreads_them():
+    typed = yaml.safe_load("{betas: [0.0, 0.999], eps: 1e-4, size: 1e3, name: '007', version: '1.10', limit: None}")
+    meant = {"betas": [0.0, 0.999], "eps": 1e-4, "size": 1000, "name": "007", "version": "1.10", "limit": None}
+    assert repr(as_meant(typed)) == repr(meant)
+
+
+def test_an_atari_game_needs_an_entry_of_its_own():
+    with pytest.raises(ValueError, match="no settings for Pong-v4"):
+        check_yaml(PRESETS / "ddqn.yml", "Pong-v4", is_atari=True)
+
+
+@pytest.mark.parametrize("algo", ["ddqn", "rainbow"])
+def test_an_env_that_the_yaml_does_not_list_trains(train, algo):
+    assert train("-n", 8, "--eval-freq", -1, algo=algo, env="Acrobot-v1").is_file()

@@ -12,6 +12,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from sb3_banana.ddqn.lean import MlpPolicy
 
@@ -44,7 +45,8 @@ def shared_obstacles(model: Any, definition: type, twinned_methods: Sequence[str
     if not model.fused:
         yield "fused=False"
     for name in twinned_methods:
-        if getattr(getattr(model, name), "__func__", None) is not getattr(definition, name):
+        method = getattr(getattr(model, name), "__func__", None)
+        if method is not getattr(definition, name) or _is_patched(method):
             yield f"{type(model).__name__} has its own {name}"
     if model.device.type != "cpu":
         yield f"the device is {model.device}"
@@ -57,6 +59,11 @@ def shared_obstacles(model: Any, definition: type, twinned_methods: Sequence[str
         yield "the replay buffer is not SB3's plain or n-step one"
     if model.replay_buffer.obs_shape != space.shape or model.replay_buffer.observations.dtype != np.float32:
         yield "the replay buffer holds other observations"
+
+
+def _is_patched(method: Any) -> bool:
+    """Whether it was put on our class from outside. Unlike ``__module__``, its globals survive ``functools.wraps``."""
+    return not getattr(method, "__globals__", {}).get("__name__", "").startswith(("sb3_banana.", "stable_baselines3."))
 
 
 def optimizer_obstacles(model: Any) -> Iterator[str]:
@@ -127,6 +134,8 @@ def hook_tables(model: Any) -> list[dict]:
     tables += [table for parameter in model.q_net.parameters() for table in _tensor_hook_tables(parameter)]
     return [
         *tables,
+        _global_optimizer_pre_hooks,
+        _global_optimizer_post_hooks,
         model.policy.optimizer._optimizer_step_pre_hooks,
         model.policy.optimizer._optimizer_step_post_hooks,
     ]
