@@ -1,5 +1,6 @@
 # make train   sets everything up and trains the default agent; ARGS="--seed 1" passes flags on to Zoo
 # make test    sets everything up and runs ruff, mypy and pytest
+# PIP_ARGS goes to pip: PIP_ARGS="--extra-index-url URL", with PyTorch's CPU index, gets the small torch
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -21,18 +22,19 @@ test: $(VENV)/.installed-dev $(PEER)/.installed
 clean:
 	find sb3_banana \( -name '*.nbi' -o -name '*.nbc' \) -delete
 
-$(BIN)/python:
+# Not python, which a failed `venv` leaves behind.
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml constraints.txt $(wildcard startup/*.*) | $(BIN)/python
-	$(BIN)/python -m pip install -c constraints.txt -e .
+$(VENV)/.installed: pyproject.toml constraints.txt $(wildcard startup/*.*) | $(BIN)/pip
+	$(BIN)/python -m pip install $(PIP_ARGS) -c constraints.txt -e .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml constraints.txt $(wildcard startup/*.*) | $(BIN)/python
-	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+$(VENV)/.installed-dev: pyproject.toml constraints.txt $(wildcard startup/*.*) | $(BIN)/pip
+	$(BIN)/python -m pip install $(PIP_ARGS) -c constraints.txt -e ".[dev]"
 	touch $@ $(VENV)/.installed
 
-$(PEER)/.installed: tests/unity/peer-requirements.txt | $(BIN)/python
+$(PEER)/.installed: tests/unity/peer-requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/python -m pip install --no-compile --no-deps -r $<
 	touch $@
