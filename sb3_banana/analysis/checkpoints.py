@@ -3,10 +3,12 @@
 import pickle
 import re
 import warnings
+from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +34,16 @@ ACTIVATIONS = {
     "sigmoid": nn.Sigmoid,
 }
 _MAX_NESTING = 4
+# Values of these types hold no weights, so they are read as None and never built.
+_SKIPPED_TYPES = [
+    *(f"builtins.{name}" for name in ("bool", "int", "float", "str", "list", "tuple", "dict", "range", "frozenset")),
+    *(f"datetime.{name}" for name in ("date", "time", "datetime", "timedelta", "timezone")),
+    *(
+        f"{module}.{name}"
+        for module in ("pathlib", "pathlib._local")  # the latter in Python 3.13
+        for name in ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
+    ),
+]
 StateDict = dict[str, th.Tensor]
 
 
@@ -96,12 +108,18 @@ def _load(path: Path) -> Any:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_BYTES // 10**6} MB that a checkpoint may be.")
     try:
-        with th.serialization.safe_globals(_data_types()), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about pickle protocols and storage types of old releases
+        with th.serialization.safe_globals(_data_types()), warnings.catch_warnings(record=True) as remarks:
+            warnings.simplefilter("always")  # about pickle protocols and storage types of old releases
             return th.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # on a damaged file, torch raises errors of almost any type
-        needed = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
-        if needed:
+        refusal = str(error) if isinstance(error, pickle.UnpicklingError) else ""
+        protocol = re.search(r"pickle protocol (\d+)", " ".join(str(remark.message) for remark in remarks))
+        if protocol and "Unsupported operand" in refusal:
+            raise ValueError(
+                f"Cannot import {path}: it uses pickle protocol {protocol[1]}, which torch cannot read safely. "
+                "Save it again with torch.save(network.state_dict(), PATH), and no pickle_protocol."
+            ) from error
+        if needed := re.search(r"(?:GLOBAL |but got <class ')([\w.]+)", refusal):
             raise ValueError(
                 f"Cannot import {path}: it holds a pickled module or other Python object ({needed[1]}), and loading "
                 "that could run code. Where its class is defined, write torch.save(network.state_dict(), PATH)."
@@ -113,11 +131,14 @@ def _load(path: Path) -> Any:
 
 
 def _data_types() -> list[Any]:
-    """Checkpoints often hold scores in a deque, or as NumPy values under the names of NumPy 1 or 2. These are data."""
+    """The plain data that checkpoints hold beside weights. NumPy's goes by the names of NumPy 1 or 2."""
     builders = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
     named = [(f, f"numpy.{core}.multiarray.{name}") for name, f in builders.items() for core in ("core", "_core")]
     named.append((lambda *_: [], "collections.deque"))  # torch's safe reader can fill only a list
-    return [*named, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhilqefd")]
+    named.append((lambda *_: {}, "collections.defaultdict"))  # or a plain dict
+    named += [(lambda *_: None, name) for name in _SKIPPED_TYPES]
+    dtypes = (type(np.dtype(code)) for code in "?bBhHiIlLqQefdgFDSU")
+    return [*named, Namespace, SimpleNamespace, np.ndarray, np.dtype, *dtypes]
 
 
 def _find_networks(content: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, StateDict]]:
@@ -140,7 +161,10 @@ def _split_networks(tensors: StateDict) -> dict[str, StateDict]:
     for name, tensor in tensors.items():
         prefix, _, rest = name.partition(".")
         parts[prefix][rest] = tensor
-    return parts if len(parts) > 1 and any(map(_is_target, parts)) else {"": tensors}
+    shapes = {prefix: [tensor.shape for tensor in part.values()] for prefix, part in parts.items()}
+    # A target network is a copy of another part. Within one stack, only square layers look alike.
+    copies = (own for prefix, own in shapes.items() if _is_target(prefix) and list(shapes.values()).count(own) > 1)
+    return parts if any(len(set(shape)) > 1 for copy in copies for shape in copy) else {"": tensors}
 
 
 def _is_target(name: str) -> bool:

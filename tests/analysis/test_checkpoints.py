@@ -1,5 +1,8 @@
 import zipfile
-from collections import deque
+from argparse import Namespace
+from collections import defaultdict, deque
+from datetime import datetime
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -59,6 +62,10 @@ class Function(nn.Module):
         lambda net, other: renamed(other, "qnetwork_target.") | renamed(net, "qnetwork_local."),
         lambda net, other: {"model": net, "eps": np.float64(0.1), "scores": np.arange(3), "mean": th.ones(1)},
         lambda net, other: {"model": net, "window": deque([1.0, 2.0], maxlen=100)},
+        lambda net, other: {"model": net, "random": np.random.get_state(), "names": np.array(["a"])},
+        lambda net, other: {"model": net, "args": Namespace(folder=Path("a"), seeds=range(3), day=datetime.now())},
+        lambda net, other: defaultdict(list, model=net, counts=defaultdict(int, a=1), home=PureWindowsPath("a")),
+        lambda net, other: {name.replace("4.", "target_out."): tensor for name, tensor in net.items()},
         lambda net, other: (net, 517),
         lambda net, other: renamed(net, "module."),
         lambda net, other: dict(reversed(net.items())),
@@ -106,13 +113,22 @@ def test_several_networks_need_a_key(path):
         (lambda: stack(8, 64, 4).state_dict(), "8 inputs and 4 outputs"),
         (lambda: stack(37, 64, 204).state_dict(), "37 inputs and 204 outputs"),
         (lambda: {"fc.weight": th.zeros(1, 1).expand(10**6, 10**6)}, "more than 50,000,000 weights"),
+        (lambda: linears(body=(37, 8), one=(8, 8), target=(8, 8)), "37 inputs and 8 outputs"),
         (lambda: stack(37, 8, 4), "pickled module"),
+        (lambda: {"scores": np.array([None])}, "other Python object"),
         (lambda: {"scores": [1, 2]}, "no state dict"),
     ],
 )
 def test_any_other_structure_is_refused_with_the_reason(path, content, reason):
     th.save(content(), path)
     with pytest.raises(ValueError, match=reason):
+        import_checkpoint(path)
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_a_pickle_protocol_that_cannot_be_read_safely_is_named(path, as_zip):
+    th.save(stack(37, 4).state_dict(), path, pickle_protocol=4, _use_new_zipfile_serialization=as_zip)
+    with pytest.raises(ValueError, match=r"pickle protocol 4.*Save it again"):
         import_checkpoint(path)
 
 
