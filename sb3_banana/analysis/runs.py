@@ -23,7 +23,7 @@ _COLUMNS = ("r", "l", "t")  # score, length in steps, and seconds since the head
 class Run:
     """The episodes of one training run, from all its environments, in the order in which they ended.
 
-    :param settings: What sets this run apart from others, except for its seed: Zoo's hyperparameters, if it wrote them.
+    :param settings: What sets this run apart from others, except for its seed: its hyperparameters and back end.
     """
 
     path: Path
@@ -94,7 +94,7 @@ def read_run(path: str | Path) -> Run:
     env_id = args.get("env") or headers[0].get("env_id")
     if args.get("n_timesteps", -1) > 0:
         config["n_timesteps"] = args["n_timesteps"]
-    config |= {name: args[name] for name in ("env_kwargs", "trained_agent") if args.get(name)}
+    config |= {name: args[name] for name in ("env_kwargs", "trained_agent", "backend") if args.get(name)}
     return Run(
         path=path,
         scores=episodes[:, 0],

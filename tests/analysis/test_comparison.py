@@ -34,6 +34,12 @@ def test_seeds_are_grouped_and_settings_are_named_by_what_differs(logs):
     assert sizes(group_runs([logs])) == sizes(group_runs(sorted(logs.iterdir()))) == expected
 
 
+def test_back_ends_are_not_seeds_of_one_setting(tmp_path):
+    for seed, backend in enumerate(["simulator", "api4", "simulator"]):
+        write_run(tmp_path / str(seed), [1], seed, backend=backend)
+    assert sizes(group_runs([tmp_path])) == {"ddqn, backend=simulator": 2, "ddqn, backend=api4": 1}
+
+
 def test_labels_name_groups_and_a_run_counts_once(logs):
     groups = group_runs([f"tau=0.1={logs / 'a0'}", f"tau=0.1={logs / 'a1'}", logs / "c", logs / "c"])
     assert sizes(groups) == {"tau=0.1": 2, "dqn": 1}
