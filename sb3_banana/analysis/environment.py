@@ -11,10 +11,10 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import StackedObservations, VecTransposeImage
 
-from sb3_banana.analysis.models import ModelSource, load_model
+from sb3_banana.analysis.models import IMPORT_ADVICE, ModelSource, load_model
 from sb3_banana.ddqn.storage import SafeStorage, describe_env, describe_normalization, describe_space
+from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
 
-_SIMULATOR_OPTIONS = ("bite_slowdown", "wall_friction")  # a real player has its own physics
 _HARMLESS_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection"}
 
 
@@ -30,10 +30,8 @@ def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gy
     env_id = env_id or record.get("env_id")
     if env_id is None:
         raise ValueError("The model does not name its environment. Give it with --env, or env_id= in Python.")
-    left_out = _SIMULATOR_OPTIONS if kwargs.get("executable") else ()
-    options = {name: value for name, value in (record.get("env_kwargs") or {}).items() if name not in left_out} | kwargs
     try:
-        env = gym.make(env_id, **options)
+        env = _make(env_id, record.get("env_kwargs") or {}, kwargs)
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
         raise ValueError(f"Cannot make {env_id}: {error}") from error
     try:
@@ -43,6 +41,15 @@ def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gy
         env.close()
         raise
     return env
+
+
+def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.Env:
+    """Only the environment knows whether it will run a player, which has its own physics in place of the recorded."""
+    try:
+        return gym.make(env_id, **(recorded | given))
+    except SimulatorOnlyError:
+        kept = {name: value for name, value in recorded.items() if name not in SIMULATOR_OPTIONS}
+    return gym.make(env_id, **(kept | given))
 
 
 def _record_of(model: Any) -> dict[str, Any]:
@@ -62,7 +69,9 @@ def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
         try:
             env = get_wrapper_class(record)(env)  # type: ignore[misc]
         except (ImportError, AttributeError) as error:
-            raise ValueError(f"Cannot rebuild the model's env_wrapper {record['env_wrapper']}: {error}") from error
+            raise ValueError(
+                f"Cannot rebuild the model's env_wrapper {record['env_wrapper']}: {error}. {IMPORT_ADVICE}"
+            ) from error
     # SB3's off-policy algorithms can train with both only in this order.
     if record.get("frame_stack"):
         env = FrameStack(env, record["frame_stack"])

@@ -25,7 +25,7 @@ class Evaluation:
 
     :param mean: The mean score.
     :param interval: Its 95% interval, or None for a single episode.
-    :param solved: Whether the mean reaches ``threshold``, or None if the environment sets none.
+    :param solved: Whether the mean reaches ``threshold``, or None if the task has none.
     :param yellow: Yellow bananas per episode, where the environment counts them. Likewise ``blue``.
     :param backend: ``"simulator"``, ``"api4"`` or ``"mlagents"``; None for other environments than ours.
     :param episode_seeds: What each episode was reset with. A real player is seeded for its first episode only.
@@ -99,7 +99,8 @@ def evaluate(
             counts += [episode.last_info or {} for episode in playing]
     spec = first.unwrapped.spec
     assert spec is not None
-    mean, threshold = float(np.mean(scores)), spec.reward_threshold
+    mean = float(np.mean(scores))
+    threshold = spec.reward_threshold if getattr(first.unwrapped, "is_banana", True) else None
     return Evaluation(
         mean=mean,
         interval=t_interval(scores),

@@ -1,6 +1,7 @@
 """Loading whatever a user calls a model, and reading its Q-values."""
 
 import pickle
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from sb3_banana.ddqn.storage import SafeStorage, describe_normalization, read_se
 ModelSource = BaseAlgorithm | str | Path
 # Acting needs no replay, and a pixel agent's own buffer would ask for gigabytes.
 _UNUSED_BUFFER_SIZE = 256
+IMPORT_ADVICE = "If the module is yours, run `python -m sb3_banana` from its folder, or add that folder to PYTHONPATH."
 
 
 def load_model(source: ModelSource, env_id: str | None = None) -> Any:
@@ -29,16 +31,23 @@ def load_model(source: ModelSource, env_id: str | None = None) -> Any:
     if isinstance(source, BaseAlgorithm):
         return source
     path = find_zip(source)
-    model: Any
-    if path is None:
-        model = load_pretrained(str(source), device="cpu")
-    else:
-        settings = read_settings(path)
-        algorithm = _algorithm_of(path, settings)
-        model = algorithm.load(path, device="cpu", buffer_size=_UNUSED_BUFFER_SIZE, seed=None)
+    model = load_pretrained(str(source), device="cpu") if path is None else _load_zip(path)
+    model.env_id = env_id or model.env_id
+    return model
+
+
+def _load_zip(path: Path) -> Any:
+    try:
+        with warnings.catch_warnings():
+            # For a class that its module lacks, SB3 only warns, and then builds another network.
+            warnings.filterwarnings("error", "Could not deserialize object policy_", UserWarning)
+            algorithm = _algorithm_of(path, read_settings(path))
+            model = algorithm.load(path, device="cpu", buffer_size=_UNUSED_BUFFER_SIZE, seed=None)
         if not isinstance(model, SafeStorage):
             vars(model).update(_record_from_run(path.parent))
-    model.env_id = env_id or model.env_id
+    except (ImportError, UserWarning) as error:
+        cause = error if isinstance(error, ImportError) else error.__context__ or error
+        raise ValueError(f"{path} needs code that cannot be imported: {cause}. {IMPORT_ADVICE}") from error
     return model
 
 
@@ -47,9 +56,11 @@ def find_zip(source: str | Path) -> Path | None:
     if isinstance(source, str) and source in pretrained_names():
         return None
     path = Path(source)
-    for candidate in (path, Path(f"{path}.zip")):
-        if candidate.is_file():
-            return candidate
+    if path.is_file():
+        return path
+    # Beside a folder of runs, a zip of the same name is its archive.
+    if Path(f"{path}.zip").is_file() and not any(path.rglob("*/args.yml")):
+        return Path(f"{path}.zip")
     if not path.is_dir():
         raise FileNotFoundError(
             f"{source} is not a zip, a Zoo run folder or a shipped agent ({', '.join(pretrained_names())})."

@@ -22,7 +22,6 @@ PACKAGES = (
     "protobuf",
     "mlagents-envs",
 )
-VARIABLES = {"Banana-v0": "SB3_BANANA_EXECUTABLE", "VisualBanana-v0": "SB3_BANANA_VISUAL_EXECUTABLE"}
 EXPECTED = {
     "Banana-v0": """\
 Expect a match until the agent lands, at step 5 to 9. The simulator only approximates that landing, bites, wall contacts
@@ -36,7 +35,7 @@ and once the agent has landed, at step 5 to 9, the same actions can lead to diff
 
 @click.command()
 @click.argument("path", required=False)
-@click.option("--env", "env_id", type=click.Choice(list(VARIABLES)), default="Banana-v0", show_default=True)
+@click.option("--env", "env_id", type=click.Choice(list(EXPECTED)), default="Banana-v0", show_default=True)
 @click.option("--backend", type=click.Choice(["api4", "mlagents"]), help="The player's kind, if its files don't tell.")
 @click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True, help="How many seeds to compare.")
 @click.option("--timeout", type=float, default=60, show_default=True, help="Seconds to wait for the player.")
@@ -51,7 +50,7 @@ def doctor(path: str | None, env_id: str, backend: str | None, seeds: int, timeo
     sb3-banana doctor ~/Banana_Linux
     sb3-banana doctor ~/VisualBanana_Linux --env VisualBanana-v0
     """
-    from sb3_banana.envs.backends import choose_backend
+    from sb3_banana.envs.backends import VARIABLES, choose_backend
 
     _say("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in PACKAGES:

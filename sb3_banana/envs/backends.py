@@ -12,6 +12,12 @@ from sb3_banana.unity.builds import Build, find_build
 from sb3_banana.unity.player import Launch, Player, PlayerError
 
 BACKENDS = ("simulator", "api4", "mlagents")
+# The environment variable that holds the default of each environment's ``executable``.
+VARIABLES = {
+    "Banana-v0": "SB3_BANANA_EXECUTABLE",
+    "BananaMemory-v0": "SB3_BANANA_EXECUTABLE",
+    "VisualBanana-v0": "SB3_BANANA_VISUAL_EXECUTABLE",
+}
 
 
 class Backend(Protocol):

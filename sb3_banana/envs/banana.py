@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_banana.envs.backends import Backend, RealPlayer, Simulator, choose_backend
+from sb3_banana.envs.backends import VARIABLES, Backend, RealPlayer, Simulator, choose_backend
 from sb3_banana.envs.symmetry import ray_symmetry
 from sb3_banana.sim import scene
 from sb3_banana.sim.scene import Action
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 60.0
 CAMERA_RELAUNCH_EPISODES = 25  # VisualBanana never frees a frame's texture, so its memory grows with every step
+SIMULATOR_OPTIONS = ("bite_slowdown", "wall_friction")
+
+
+class SimulatorOnlyError(ValueError):
+    """One of ``SIMULATOR_OPTIONS`` was given, and a player was chosen."""
 
 
 def ray_space() -> spaces.Box:
@@ -98,7 +103,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self.world: World | None = None  # stays None on a real player
         self.viewer: Viewer | None = None
         self._n_actions = len(Action)
-        self._is_banana = True
+        self.is_banana = True  # an ML-Agents 1.x player may hold another task
         self._seeded = self._playing = False
 
         name, build = choose_backend(executable, backend, senses.variable)
@@ -107,7 +112,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
             self.world = World(**switches)
             self._backend = Simulator(self.world, senses.of_world)
         elif switches:
-            raise ValueError(
+            raise SimulatorOnlyError(
                 f"Only the simulator takes {' and '.join(switches)}, but the player {build.executable} was chosen. "
                 "Leave out the option, or pass backend='simulator' and no executable."
             )
@@ -122,13 +127,13 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self.action_space = spaces.Discrete(self._n_actions)
 
         has_own_window = build is not None and render_mode == "human"
-        if render_mode is not None and self._is_banana and not has_own_window:
+        if render_mode is not None and self.is_banana and not has_own_window:
             from sb3_banana.envs import viewer  # training without pictures need not load what draws them
 
             self.viewer = viewer.Viewer(render_mode, self.world)
 
     def _senses(self) -> Senses:
-        return Senses(ray_space(), World.observe, None, ray_symmetry(), "SB3_BANANA_EXECUTABLE")
+        return Senses(ray_space(), World.observe, None, ray_symmetry(), VARIABLES["Banana-v0"])
 
     @classmethod
     def _option_names(cls) -> list[str]:
@@ -137,11 +142,11 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         return list(dict.fromkeys(option.name for option in options if option.kind != option.VAR_KEYWORD))
 
     def _take_spaces_from(self, player: RealPlayer) -> None:
-        """An ML-Agents 1.x player may hold another task, whose observations and actions we know only by number."""
+        """Of another task, we know the observations and actions only by number."""
         self.observation_space = spaces.Box(-np.inf, np.inf, player.observation_shape, np.float32)
         self._n_actions = player.n_actions
         self.mirror_symmetry = None
-        self._is_banana = False
+        self.is_banana = False
 
     @property
     def backend(self) -> str:
@@ -149,7 +154,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         return self._backend.name
 
     def get_action_meanings(self) -> list[str]:
-        if not self._is_banana:
+        if not self.is_banana:
             return [f"ACTION_{index}" for index in range(self._n_actions)]
         return [action.name for action in Action]
 
@@ -171,11 +176,11 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self._playing:
             raise gym.error.ResetNeeded("No episode is under way: call reset() before step().")
-        result = observation, reward, terminated, truncated, _ = self._backend.step(self._checked(action))
+        observation, reward, terminated, truncated, info = self._backend.step(self._checked(action))
         self._playing = not (terminated or truncated)
         if self.viewer is not None:
             self.viewer.advance(observation, reward)
-        return result
+        return observation, reward, terminated, truncated, info if self.is_banana else {}
 
     def _checked(self, action: Any) -> int:
         try:
@@ -190,7 +195,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         return index
 
     def render(self) -> Any:
-        if self.render_mode == "rgb_array" and not self._is_banana:
+        if self.render_mode == "rgb_array" and not self.is_banana:
             raise PlayerError("Only Banana's rays can be drawn. To see this player, use render_mode='human'.")
         return None if self.viewer is None else self.viewer.render()
 

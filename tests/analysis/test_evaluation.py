@@ -64,3 +64,20 @@ def test_a_real_player_is_launched_once_and_named(tmp_path):
     small_model(gym.make("Banana-v0", wall_friction=False)).save(tmp_path / "model")  # no player takes this option
     data = json.loads(cli("evaluate", tmp_path / "model.zip", "--episodes", 2, "--executable", player, "--json").stdout)
     assert (data["backend"], len(data["scores"]), len(launches(player))) == ("api4", 2, 1)
+
+
+def test_a_player_from_the_variable_drops_saved_physics_but_not_given_ones(tmp_path, monkeypatch):
+    model = small_model(gym.make("Banana-v0", wall_friction=False))
+    monkeypatch.setenv("SB3_BANANA_EXECUTABLE", str(make_player(tmp_path, counting=True, episode_steps=2)))
+    assert evaluate(model, 1).backend == "api4"
+    assert make_env(model, backend="simulator").unwrapped.world.wall_friction is False
+    with pytest.raises(ValueError, match="Only the simulator takes bite_slowdown,"):
+        make_env(model, bite_slowdown=False)
+
+
+def test_another_task_has_no_bananas_and_no_threshold(tmp_path):
+    player = make_player(tmp_path, "mlagents", counting=True, observation_size=8, episode_steps=2)
+    with gym.make("Banana-v0", executable=player) as env:
+        small_model(env).save(tmp_path / "model")
+    text = cli("evaluate", tmp_path / "model.zip", "-n", 1, "--executable", player).stdout
+    assert "Mean score" in text and "yellow" not in text and "Solved" not in text

@@ -1,15 +1,20 @@
 """Loading a MODEL, and rebuilding its environment."""
 
+import shutil
+import sys
+from types import ModuleType
+
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from torch import nn
 
-from sb3_banana import make_env
-from sb3_banana.analysis.models import load_model, q_values
-from tests.analysis.samples import small_model, write_run
+from sb3_banana import DoubleDQN, make_env
+from sb3_banana.analysis.models import find_zip, load_model, q_values
+from tests.analysis.samples import cli, small_model, write_run
 
 
 def as_dict(env):
@@ -77,8 +82,6 @@ def test_a_zoo_run_brings_its_algorithm_env_and_preprocessing(zoo, tmp_path, alg
 
 
 def test_a_stock_zip_on_its_own_needs_the_env_named(tmp_path):
-    from stable_baselines3 import DQN
-
     model = small_model(algorithm=DQN)
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="--env"):
@@ -110,3 +113,35 @@ def test_what_is_no_model_is_refused_with_a_way_forward(tmp_path):
     PPO("MlpPolicy", "CartPole-v1").save(tmp_path / "ppo")
     with pytest.raises(ValueError, match="not a DoubleDQN, Rainbow, DQN or QR-DQN"):
         load_model(tmp_path / "ppo.zip")
+
+
+def test_an_archive_does_not_hide_its_folder(tmp_path):
+    run = write_run(tmp_path / "logs" / "Banana-v0_1", [1])
+    (run / "Banana-v0.zip").touch()
+    for folder in (run, run.parent):
+        shutil.make_archive(folder, "zip", folder)
+        assert find_zip(folder) == run / "Banana-v0.zip"
+    (run / "best_model").mkdir()
+    (run / "best_model.zip").touch()
+    assert [find_zip(run / name).name for name in ("Banana-v0", "best_model")] == ["Banana-v0.zip", "best_model.zip"]
+
+
+@pytest.mark.parametrize("algorithm", [DoubleDQN, DQN])
+def test_a_class_that_cannot_be_imported_is_named_with_the_fix(tmp_path, monkeypatch, algorithm):
+    module = ModuleType("my_layers")
+    module.Mine = type("Mine", (nn.Tanh,), {"__module__": "my_layers"})
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "my_layers", module)
+        small_model(algorithm=algorithm, policy_kwargs={"activation_fn": module.Mine}).save(tmp_path / "model")
+        del module.Mine
+        with pytest.raises(ValueError, match=r"'Mine'.*PYTHONPATH"):
+            load_model(tmp_path / "model")
+    message = cli("evaluate", tmp_path / "model").stderr
+    assert "'my_layers'" in message and "python -m sb3_banana" in message
+
+
+def test_a_wrapper_that_cannot_be_imported_is_named_with_the_fix():
+    model = small_model()
+    model.env_wrapper = "my_wrappers.Mine"
+    with pytest.raises(ValueError, match=r"my_wrappers\.Mine.*PYTHONPATH"):
+        make_env(model)
