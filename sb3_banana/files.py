@@ -28,6 +28,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
             shutil.copymode(target, partial)
         partial.replace(target)
     except OSError as error:
+        about_another_file = error.filename is not None and str(error.filename) not in (str(partial), str(target))
+        if error.errno is None or about_another_file or isinstance(error, ConnectionError):
+            raise  # making the content failed, not writing it
         raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)

@@ -1,8 +1,10 @@
 """Frames to MP4 or GIF."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
@@ -36,9 +38,23 @@ def check_gif_length(frames: int) -> None:
         raise ValueError(f"A GIF can have at most {MAX_GIF_FRAMES} frames. Record less, or record to an .mp4.")
 
 
+@contextmanager
+def _without_fork() -> Iterator[None]:
+    """imageio starts ffmpeg with a ``preexec_fn``. That takes a real fork, in which a player's gRPC can crash."""
+    switch = "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"
+    before, os.environ[switch] = os.environ.get(switch), "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(switch, None)
+        else:
+            os.environ[switch] = before
+
+
 def _encode_mp4(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> None:
     options = ["-crf", "20", "-preset", "veryfast", "-movflags", "+faststart"]
-    with tempfile.TemporaryDirectory() as folder:  # ffmpeg wants a file of its own
+    with _without_fork(), tempfile.TemporaryDirectory() as folder:  # ffmpeg wants a file of its own
         video = Path(folder, "video.mp4")
         with imageio.get_writer(video, fps=fps, quality=None, macro_block_size=2, output_params=options) as writer:
             for frame in frames:

@@ -44,6 +44,8 @@ def play(env_id: str, speed: float, seed: int, executable: str | None) -> None:
         closing(Window("Banana", STEP_SECONDS / speed)) as window,
         gym.make(env_id, render_mode="rgb_array", **_options.env_options(executable)) as env,
     ):
+        if not env.get_wrapper_attr("is_banana"):
+            raise ValueError("This player holds another task, and `play` can draw and steer only Banana.")
         env.reset(seed=seed)
         while _play_episode(env, env.get_wrapper_attr("viewer"), window):
             env.reset()

@@ -1,3 +1,6 @@
+import errno
+import os
+import subprocess
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,8 +14,11 @@ from sb3_banana import load_pretrained, make_env
 from sb3_banana.analysis import video
 from sb3_banana.analysis.playback import play_episodes
 from sb3_banana.envs.banana import BananaEnv
+from sb3_banana.files import atomic_write
+from sb3_banana.unity import PlayerError
 from tests.analysis.samples import cli, small_model
 from tests.envs.screens import Screen, down, tap, unplug_the_display, up
+from tests.unity.stand_ins import make_player
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +82,34 @@ def test_other_algorithms_and_environments_can_be_watched(env_id, settings):
     result = cli("watch", "model.zip", "--env", env_id, "--steps", 2, "-o", "a.mp4")
     with imageio.get_reader("a.mp4") as reader:
         assert (result.exit_code, reader.count_frames()) == (0, 3)
+
+
+def test_a_player_is_recorded_without_a_fork(tmp_path, monkeypatch):
+    """gRPC crashes in only some forks, so the video alone would prove little."""
+    hooks, start = [], subprocess.Popen.__init__
+
+    def spy(process, *arguments, **options):
+        hooks.append(options.get("preexec_fn"))
+        start(process, *arguments, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", spy)
+    result = cli("watch", "ddqn", "--steps", 2, "--executable", make_player(tmp_path, counting=True), "-o", "a.mp4")
+    assert result.exit_code == 0 and Path("a.mp4").stat().st_size > 1000
+    assert hooks and not any(hooks) and "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT" not in os.environ
+
+
+@pytest.mark.parametrize(
+    "error", [PlayerError("It died."), BrokenPipeError(errno.EPIPE, "Broken"), OSError(errno.ENOENT, "No", "other")]
+)
+def test_an_error_in_making_the_content_is_not_blamed_on_the_file(error):
+    with pytest.raises(OSError) as caught, atomic_write("a.mp4"):
+        raise error
+    assert caught.value is error and not list(Path().iterdir())
+
+
+def test_a_full_disk_is_blamed_on_the_file():
+    with pytest.raises(OSError, match=r"Could not write a\.mp4: Full"), atomic_write("a.mp4"):
+        raise OSError(errno.ENOSPC, "Full")
 
 
 def test_only_force_overwrites_a_video():
@@ -148,3 +182,9 @@ def test_play_stops_at_the_end_of_an_episode_until_enter(monkeypatch, actions):
     Screen(monkeypatch, {2: down("up"), 9: tap("return"), 12: tap("escape")})
     result = cli("play")
     assert (result.exit_code, result.stdout, actions) == (0, "You scored 0.\n", [0] * 5)
+
+
+def test_play_refuses_another_task(tmp_path, monkeypatch):
+    Screen(monkeypatch)
+    result = cli("play", "--executable", make_player(tmp_path, "mlagents", counting=True, observation_size=8))
+    assert result.exit_code == 1 and "another task" in result.stderr
