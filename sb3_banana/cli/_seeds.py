@@ -6,20 +6,27 @@ import re
 import signal
 import sys
 import time
+from argparse import ArgumentParser, Namespace
+from ast import literal_eval
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen
 from typing import Any
 
+import gymnasium as gym
 import yaml
 
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.analysis.zoo_files import find_final_model, read_zoo_file
 from sb3_banana.ddqn.storage import read_settings
+from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
 from sb3_banana.zoo import config
+from sb3_banana.zoo.wraps import OUR_ALGOS
 
 _POLL_SECONDS = 0.5
 _SAVING_SECONDS = 15
@@ -59,20 +66,52 @@ class Sweep:
                     f"{self.folder} holds seeds of another setting: the {' and '.join(changed)} in {record} differ. "
                     "Choose another folder with -f."
                 )
+            self._check_backend(setting["conf"])
         with atomic_write(record) as file:
             file.write(text.encode())
 
+    def _check_backend(self, entry: Any) -> None:
+        """The same command can run on another back end, since an environment variable may name a player."""
+        if self.env_id not in VARIABLES:
+            return
+        options = dict(config.as_meant(entry).get("env_kwargs") or {}) if isinstance(entry, dict) else {}
+        for name, _, value in (pair.partition(":") for pair in self._zoo_options().env_kwargs):
+            with suppress(ValueError, SyntaxError):  # Zoo takes any expression
+                options[name] = literal_eval(value)
+        variable = VARIABLES[self.env_id]
+        backend, _ = choose_backend(options.get("executable"), options.get("backend"), variable)
+        runs = (run for mark in self.folder.glob("seed*/finished") for run in mark.parent.glob("*/*/"))
+        for before in (read_zoo_file(run, "args.yml").get("backend") for run in runs):
+            if before not in (None, backend):
+                raise ValueError(
+                    f"{self.folder} holds seeds from the back end {before}, and these would run on {backend}. "
+                    f"Check {variable}, or choose another folder with -f."
+                )
+
+    def _zoo_options(self) -> Namespace:
+        """Those that the sweep needs to know, in any spelling that Zoo takes."""
+        parser = ArgumentParser(add_help=False)
+        parser.add_argument("-tb", "--tensorboard-log", nargs="?")
+        parser.add_argument("--env-kwargs", nargs="*", default=[])
+        return parser.parse_known_args(self.zoo_arguments)[0]
+
     def _entry(self) -> Any:
         """The settings themselves, so that editing them counts as a change and editing a comment does not."""
+        if self.env_id not in gym.registry:
+            import_module("rl_zoo3.import_envs")
+        entry_point = str(getattr(gym.registry.get(self.env_id), "entry_point", ""))
+        if self.conf is None and not (entry_point.startswith("sb3_banana.") or self.algo in OUR_ALGOS):
+            return None  # such a run reads Zoo's own file
         name = self.conf or str(config.PRESETS / f"{self.algo}.yml")
         if not Path(name).is_file() and (self.conf is None or not config.is_yaml(name)):
             return self.conf  # one of Zoo's own files, or a module
         if not config.is_yaml(name):
             return Path(name).read_text(encoding="utf-8")
         path = config.find_yaml(name)
-        config.check_yaml(path, self.env_id)
+        is_atari = "AtariEnv" in entry_point
+        config.check_yaml(path, self.env_id, is_atari)
         entries = yaml.safe_load(path.read_bytes())
-        return entries.get(self.env_id, entries.get("default"))
+        return entries.get(self.env_id, entries.get("atari" if is_atari else "default"))
 
     def start(self, seed: int) -> Popen[bytes]:
         logs = self.logs(seed)
@@ -81,8 +120,11 @@ class Sweep:
             (self.folder / ".unfinished").mkdir(exist_ok=True)
             logs.rename(next(path for path in attempts if not path.exists()))
         logs.mkdir()
-        command = [sys.executable, "-u", "-m", "rl_zoo3.train", "--algo", self.algo, "--env", self.env_id]
+        command = [sys.executable, "-u", "-m", "sb3_banana.cli._trainer", str(os.getpid())]
+        command += ["--algo", self.algo, "--env", self.env_id]
         command += ["--num-threads", "1", *(["-conf", self.conf] if self.conf else []), *self.zoo_arguments]
+        if tensorboard := self._zoo_options().tensorboard_log:  # its run numbers race as Zoo's do
+            command.append(f"--tensorboard-log={Path(tensorboard, logs.name)}")
         command += ["--seed", str(seed), f"--log-folder={logs}"]
         with self.output(seed).open("wb") as output:
             return Popen(command, stdin=DEVNULL, stdout=output, stderr=STDOUT, env=os.environ | _ONE_THREAD)

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 MAX_SEEDS = 10_000
 _OWN_FLAGS = {"--seed": "--seeds", "--log-folder": "-f", "-f": "-f", "--algo": "--algo", "--env": "--env"}
-_OWN_FLAGS |= {"-conf": "-conf", "--conf-file": "-conf"}
+_OWN_FLAGS |= {"-conf": "-conf", "--conf-file": "-conf", "--seeds": "--seeds", "-j": "-j", "--jobs": "-j"}
+_SEARCH_FLAGS = ("-optimize", "--optimize-hyperparameters")
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -48,6 +49,8 @@ class _ZooCommand(click.Command):
             flag = argument.partition("=")[0]
             if argument == "--":
                 theirs += rest
+            elif argument[2:] and argument[:2] in ("-j", "-f"):  # as in -j2 or -j=2
+                ours += [argument[:2], argument[2:].removeprefix("=")]
             elif flag.startswith("-") and flag in takes_value:
                 ours.append(argument)
                 if takes_value[flag] and flag == argument and (value := next(rest, None)) is not None:
@@ -119,9 +122,12 @@ def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:
             f"Unexpected {arguments[0]!r}. Write seeds without spaces, as in --seeds 1,2,3 or --seeds 1-3."
         )
     for flag in (argument.partition("=")[0] for argument in arguments):
-        if flag in _OWN_FLAGS:
-            raise ValueError(f"The sweep sets Zoo's {flag} itself. Give {_OWN_FLAGS[flag]}, before any `--`.")
-        if flag in ("-optimize", "--optimize-hyperparameters"):
+        if not flag.strip("-"):
+            continue
+        # Zoo takes the start of a flag for the whole, and a value that is joined to a short one.
+        if own := next((_OWN_FLAGS[name] for name in _OWN_FLAGS if name.startswith(flag) or name == flag[:2]), None):
+            raise ValueError(f"{flag} stands for an option of the sweep itself. Give {own}, before any `--`.")
+        if any(name.startswith(flag) for name in _SEARCH_FLAGS):
             raise ValueError("A sweep trains one setting. For a search, run `python -m rl_zoo3.train -optimize`.")
 
 

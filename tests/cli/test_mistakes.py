@@ -44,7 +44,13 @@ def test_only_force_overwrites(command):
         ("sweep --seeds 0-4000000000", "more than the 10,000"),
         ("sweep --seeds 1 2 3", "--seeds 1,2,3"),
         ("sweep --seed 3", "Give --seeds"),
+        ("sweep --conf my.yml", "Give -conf"),
+        ("sweep -co=my.yml", "Give -conf"),
+        ("sweep --al dqn", "Give --algo"),
+        ("sweep --job 2", "Give -j"),
+        ("sweep -- -felsewhere", "Give -f"),
         ("sweep -optimize", "one setting"),
+        ("sweep --optimize", "one setting"),
     ],
 )
 def test_a_mistake_gets_a_message_and_writes_nothing(command, message):

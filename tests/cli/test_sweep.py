@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from filelock import FileLock
 
@@ -10,6 +11,7 @@ from sb3_banana.analysis.runs import find_runs, read_run
 from sb3_banana.cli import _seeds
 from sb3_banana.cli.sweep import parse_seeds
 from tests.analysis.samples import cli, small_model, write_run
+from tests.unity.stand_ins import eventually, make_player
 
 
 @pytest.fixture(autouse=True)
@@ -29,11 +31,12 @@ def quick_zoo(monkeypatch):
         if "refused" not in ending:
             model = small_model()
             model.num_timesteps, model._total_timesteps = 5 if "interrupted" in ending else 10, 10
-            model.save(write_run(logs / "ddqn" / "Banana-v0_1", [seed], seed) / "Banana-v0")
+            model.save(write_run(logs / "ddqn" / "Banana-v0_1", [seed], seed, backend="simulator") / "Banana-v0")
+        start.commands[seed] = command
         start.processes[seed] = popen([sys.executable, "-S", "-c", ending], **options)
         return start.processes[seed]
 
-    start.endings, start.processes = {}, {}
+    start.endings, start.commands, start.processes = {}, {}, {}
     monkeypatch.setattr(_seeds, "Popen", start)
     return start
 
@@ -87,6 +90,56 @@ def test_a_folder_holds_one_setting(quick_zoo):
     assert cli("sweep", "--seeds", 1, "-conf", conf).exit_code == 0
     conf.write_text("Banana-v0:\n  tau: 0.2\n")
     assert "another setting: the conf" in cli("sweep", "-conf", conf).stderr
+
+
+def test_a_folder_holds_one_back_end(quick_zoo, tmp_path, monkeypatch):
+    pinned = ["sweep", "-f", "pinned", "--env-kwargs", "backend:'simulator'"]
+    assert cli("sweep", "--seeds", 1).exit_code == cli(*pinned, "--seeds", 1).exit_code == 0
+    monkeypatch.setenv("SB3_BANANA_EXECUTABLE", str(make_player(tmp_path)))
+    assert "back end simulator, and these would run on api4" in cli("sweep", "--seeds", 2).stderr
+    assert cli(*pinned, "--seeds", 2).exit_code == 0
+
+
+@pytest.mark.parametrize("algo", ["dqn", "qrdqn"])
+def test_a_run_that_is_all_zoos_needs_no_preset(quick_zoo, algo):
+    assert cli("sweep", "--seeds", 1, "--algo", algo, "--env", "CartPole-v1").exit_code == 0
+
+
+def test_an_atari_game_is_held_to_the_atari_entry(quick_zoo, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Game-v0", gym.envs.registration.EnvSpec("Game-v0", "ale_py.env:AtariEnv"))
+    for tau, exit_code in ((0.1, 0), (0.2, 1)):
+        Path("mine.yml").write_text(f"atari:\n  tau: {tau}\n")
+        assert cli("sweep", "--seeds", 1, "--env", "Game-v0", "-conf", "mine.yml").exit_code == exit_code
+
+
+def test_a_value_may_be_joined_to_a_short_flag(quick_zoo):
+    assert "1 at a time, in here" in cli("sweep", "--seeds", "1-2", "-j1", "-f=here").stdout
+
+
+@pytest.mark.parametrize("option", ["-tb boards", "--tensorboard=boards"])
+def test_each_seed_has_its_own_tensorboard_folder(quick_zoo, option):
+    assert cli("sweep", "--seeds", 7, *option.split(), "-tags", "a").exit_code == 0
+    assert quick_zoo.commands[7][-4] == f"--tensorboard-log={Path('boards/seed7')}"
+
+
+def test_a_trainer_ends_when_its_sweep_is_killed(monkeypatch):
+    Path("rl_zoo3").mkdir()  # found before the real one, which takes seconds to start
+    Path("rl_zoo3/__init__.py").touch()
+    Path("rl_zoo3/train.py").write_text("import time; print('training'); time.sleep(60)")
+    setting = _seeds.Sweep(Path(), "ddqn", "Banana-v0", None, [])
+    sweep = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
+    with monkeypatch.context() as patch:
+        patch.setenv("SB3_BANANA_NO_HOOK", "1")
+        patch.setattr(_seeds.os, "getpid", lambda: sweep.pid)
+        trainer = setting.start(1)
+    try:
+        assert eventually(lambda: "training" in setting.output(1).read_text()) and trainer.poll() is None
+        sweep.kill()
+        assert trainer.wait(20) == 1
+    finally:
+        for process in (sweep, trainer):
+            process.kill()
+            process.wait()
 
 
 def test_two_sweeps_cannot_share_a_folder():
