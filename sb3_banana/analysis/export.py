@@ -56,7 +56,7 @@ class _Greedy(nn.Module):
 def to_onnx(model: Any) -> bytes:
     """A graph from a batch of observations, as ``model.observation_space`` has them, to ``q_values`` and ``action``."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise ValueError('ONNX export needs an extra: pip install "sb3-banana[onnx]"')
+        raise ValueError('ONNX export needs an extra: pip install ".[onnx]" (in a checkout)')
     inputs = onnx_inputs(model)
     # A batch of one would be taken for a constant.
     examples = [th.stack([th.as_tensor(space.sample())] * 2).to(model.device) for space in inputs.values()]

@@ -13,7 +13,8 @@ from sb3_banana.files import atomic_write
 def export(source: str, output: Path, force: bool) -> None:
     """Write an agent's Q-network as ONNX, or as a plain PyTorch state dict.
 
-    MODEL is a zip, a Zoo run folder or the name of a shipped agent. ONNX needs the extra sb3-banana[onnx].
+    MODEL is a zip, a Zoo run folder or the name of a shipped agent. ONNX needs an extra: pip install ".[onnx]" (in a
+    checkout).
 
     \b
     Examples:

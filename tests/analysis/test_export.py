@@ -54,4 +54,4 @@ def test_rainbows_state_dict_is_whole(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(export, "find_spec", lambda name: None)
     result = cli("export", "ddqn", "-o", tmp_path / "ddqn.onnx")
-    assert result.exit_code == 1 and "sb3-banana[onnx]" in result.stderr
+    assert result.exit_code == 1 and 'pip install ".[onnx]"' in result.stderr
