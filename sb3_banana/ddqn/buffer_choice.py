@@ -26,8 +26,8 @@ def stacked_frames(env: VecEnv) -> int:
     if not isinstance(stack, VecFrameStack):
         return 1
     space: Any = env.observation_space
-    stacked_last = not stack.stacked_obs.channels_first and unwrap_vec_wrapper(env, VecTransposeImage) is None
-    if stacked_last and is_image_space(space) and is_image_space_channels_first(space):
+    read_as_first = is_image_space(space) and is_image_space_channels_first(space)
+    if read_as_first and not stack.stacked_obs.channels_first and unwrap_vec_wrapper(env, VecTransposeImage) is None:
         raise ValueError(
             f"SB3 takes an image's shortest axis for its channels, and so misreads stacked frames of shape "
             f"{space.shape}: stack fewer or use larger ones."
