@@ -52,9 +52,9 @@ def summary(scores: Any) -> list[str]:
 def solving(folder: Path) -> None:
     # The default settings. Nothing in them depends on the run's length, so stopping early changes no result.
     stop = ("-params", "stop_when_solved:True")
-    runs = [read_run(zoo_run(folder / "default", "ddqn", MEMORY, seed, *stop)) for seed in range(1, 11)]
+    runs = [read_run(zoo_run(folder / "default", "ddqn", MEMORY, seed, *stop)) for seed in range(1, 21)]
     row = [", ".join(str(run.solved_episode) for run in runs), ", ".join(f"{run.final_score:.1f}" for run in runs)]
-    print_table(["Solved at episode, seeds 1 to 10", "Mean of the last 100 at that moment"], [row])
+    print_table(["Solved at episode, seeds 1 to 20", "Mean of the last 100 at that moment"], [row])
 
 
 def scores(folder: Path) -> None:

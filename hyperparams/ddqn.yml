@@ -31,16 +31,18 @@ BananaMemory-v0:
   n_timesteps: 150000
   mirror: true # the task is left-right symmetric
   n_steps: 3
-  gamma: 0.98
-  tau: 0.01
+  gamma: 0.99
+  tau: 0.02
   learning_rate: 0.0003 # more overfits the first few episodes
-  exploration_initial_eps: 0.3
-  exploration_decay: 0.93
-  exploration_final_eps: 0.02
+  learning_starts: 900
+  exploration_decay: 0.82
+  exploration_final_eps: 0.03
+  # Forward, backward, left, right. With equal weights, about one seed in four first learns to drive backward.
+  exploration_weights: [4, 0, 1, 1]
 
 # From the camera, on one core. docs/pixels.md gives the reasons and the results.
 VisualBanana-v0:
-  n_timesteps: 768000 # environment steps: 2,560 episodes
+  n_timesteps: 1536000 # environment steps: 5,120 episodes
   n_envs: 16 # they share a forward pass
   env_kwargs:
     frame_size: 14

@@ -18,7 +18,7 @@ from sb3_banana.ddqn.buffer_choice import (
 )
 from sb3_banana.ddqn.episodic import EpisodicDQN
 from sb3_banana.ddqn.mirror import Mirror, find_mirror
-from sb3_banana.ddqn.settings import number, refuse, switch, whole_number
+from sb3_banana.ddqn.settings import number, refuse, switch, weights, whole_number
 
 DEFAULT_TAU = 0.001
 DEFAULT_DECAY = 0.995
@@ -84,6 +84,9 @@ class ConfiguredDQN(EpisodicDQN):
         floor = self.exploration_final_eps = number("exploration_final_eps", self.exploration_final_eps, 0, 1)
         if self.exploration_fraction is not None:
             self.exploration_fraction = number("exploration_fraction", self.exploration_fraction, 0)
+        if self.exploration_weights is not None:
+            n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
+            self.exploration_weights = weights("exploration_weights", self.exploration_weights, n_actions)
         if self.exploration_decay == "auto":
             self.exploration_decay = DEFAULT_DECAY if self.exploration_fraction is None else None
         if self.exploration_decay is None:

@@ -1,6 +1,7 @@
 """``DoubleDQN``. ``train`` and the four methods below it are the whole algorithm."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, get_args
 
 import torch as th
@@ -37,6 +38,7 @@ class DoubleDQN(AcceleratedDQN):
     :param loss: ``"mse"``, or ``"huber"`` as in SB3.
     :param exploration_decay: What epsilon is multiplied by after each episode. ``None`` selects SB3's linear schedule.
         ``"auto"`` is 0.995, or ``None`` when ``exploration_fraction`` is given.
+    :param exploration_weights: How likely each action is when a random one is due. ``None`` makes all alike.
     :param stop_when_solved: Stop once the mean of the last 100 scores reaches the env's ``reward_threshold``.
         The attribute ``solved_episode`` holds that episode in either case.
     :param mirror: Mirror half of every batch, with the env's ``mirror_symmetry``.
@@ -76,6 +78,7 @@ class DoubleDQN(AcceleratedDQN):
         detach_target: bool = True,
         loss: Loss = "mse",
         exploration_decay: float | Literal["auto"] | None = "auto",
+        exploration_weights: Sequence[float] | None = None,
         stop_when_solved: bool = False,
         mirror: bool = False,
         fused: bool = True,
@@ -115,6 +118,7 @@ class DoubleDQN(AcceleratedDQN):
         self.detach_target = detach_target
         self.loss = loss
         self.exploration_decay = exploration_decay
+        self.exploration_weights = exploration_weights
         self.stop_when_solved = stop_when_solved
         self.mirror = mirror
         self.fused = fused

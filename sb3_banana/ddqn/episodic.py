@@ -9,6 +9,7 @@ from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 
@@ -29,6 +30,7 @@ class EpisodicDQN(SafeStorage):
 
     replay_buffer: ReplayBuffer
     exploration_decay: Any
+    exploration_weights: Any
     stop_when_solved: bool
     _unused_schedule: Schedule  # the exploration_schedule that SB3 made, to notice a user's in its place
 
@@ -60,8 +62,21 @@ class EpisodicDQN(SafeStorage):
     def _explore(self, actions: np.ndarray) -> np.ndarray:
         for index in range(actions.size):
             if np.random.random() < self.exploration_rate:
-                actions.flat[index] = self.action_space.sample()
+                actions.flat[index] = self._random_action()
         return actions
+
+    def _random_action(self) -> Any:
+        if self.exploration_weights is None:
+            return self.action_space.sample()
+        return self.action_space.sample(probability=np.divide(self.exploration_weights, sum(self.exploration_weights)))
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps >= learning_starts:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        actions = np.array([self._random_action() for _ in range(n_envs)])
+        return actions, actions
 
     def _on_step(self) -> None:
         if self.exploration_schedule is not self._unused_schedule:

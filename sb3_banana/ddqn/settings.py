@@ -32,6 +32,13 @@ def whole_number(name: str, value: Any, low: int) -> int:
     return int(value)
 
 
+def weights(name: str, value: Any, count: int) -> list[float]:
+    is_list = isinstance(value, list | tuple | np.ndarray) and len(value) == count
+    if not (is_list and all(_is_number(item) and 0 <= item < math.inf for item in value) and sum(value) > 0):
+        refuse(name, value, f"a list of {count} numbers, none below 0 and not all 0")
+    return [float(item) for item in value]
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> Any:
     if not isinstance(value, str) or value not in options:
         refuse(name, value, "one of " + ", ".join(map(repr, options)))

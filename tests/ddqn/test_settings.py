@@ -17,6 +17,9 @@ from tests.ddqn.toys import Scripted
         ("target_rule", "dobule", "one of 'randomized', 'double', 'vanilla'"),
         ("loss", "l1", "one of 'mse', 'huber'"),
         ("detach_target", "false", "True or False"),
+        ("exploration_weights", [1, 1, 1], "a list of 2 numbers"),
+        ("exploration_weights", [0, 0], "not all 0"),
+        ("exploration_weights", [2, -1], "none below 0"),
         ("tau", 0, "above 0 and at most 1"),
         ("tau", 1.5, "above 0 and at most 1"),
         ("tau", None, "a number"),
@@ -105,3 +108,10 @@ def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():
     assert DoubleDQN("MlpPolicy", env, mirror=True)._symmetry().actions.tolist() == [1, 0, 2, 3]
     with pytest.raises(ValueError, match="normalized observations"):
         DoubleDQN("MlpPolicy", gym.wrappers.NormalizeObservation(gym.make("Banana-v0")), mirror=True)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_random_actions_follow_their_weights_before_and_after_learning_starts(fused):
+    settings = {"exploration_decay": 1, "learning_starts": 1000, "train_freq": 500, "seed": 0, "fused": fused}
+    model = DoubleDQN("MlpPolicy", Scripted(), exploration_weights=[1, 4], **settings).learn(2000)
+    assert model.replay_buffer.actions[:2000].reshape(2, -1).mean(axis=1) == pytest.approx([0.8, 0.8], abs=0.04)
