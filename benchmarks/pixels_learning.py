@@ -7,19 +7,22 @@ A seed takes about a quarter of an hour. Finished runs in the folder are reused.
 
 import argparse
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.common import describe_machine, print_table, zoo_run
+from sb3_banana import evaluate
+from sb3_banana.analysis.figure import plot_runs
+from sb3_banana.analysis.runs import read_run
 
-EPISODES = 100
+EPISODES = 500  # with 100, the luck of the episodes would hide what JPEG does
 PLAYER_JPEG_QUALITY = 75
 
 
-def score(run: Path, jpeg_quality: int | None) -> str:
-    from sb3_banana import evaluate
-
+def scores(run: Path, jpeg_quality: int | None) -> str:
     result = evaluate(run, EPISODES, backend="simulator", jpeg_quality=jpeg_quality)
     assert result.interval is not None
-    return f"{result.mean:.2f} ({result.interval[0]:.1f} to {result.interval[1]:.1f})"
+    low, high = result.interval
+    return f"**{result.mean:.2f}** ({low:.1f} to {high:.1f}); the first 100: {fmean(result.scores[:100]):.2f}"
 
 
 def main() -> None:
@@ -29,10 +32,6 @@ def main() -> None:
     parser.add_argument("--figure", type=Path, help="where to draw the learning curves")
     arguments = parser.parse_args()
     folders = {seed: zoo_run(arguments.folder, "ddqn", "VisualBanana-v0", seed) for seed in arguments.seeds}
-
-    from sb3_banana.analysis.figure import plot_runs
-    from sb3_banana.analysis.runs import read_run
-
     runs = {seed: read_run(folder) for seed, folder in folders.items()}
     if arguments.figure:
         plot_runs({f"seed {seed}": [run] for seed, run in runs.items()}).savefig(arguments.figure)
@@ -40,7 +39,7 @@ def main() -> None:
     for seed, folder in folders.items():
         minutes = float((folder / "cpu_seconds.txt").read_text()) / 60
         training = f"{minutes:.1f}", runs[seed].solved_episode, f"{runs[seed].final_score:.2f}"
-        rows.append((seed, *training, score(folder, None), score(folder, PLAYER_JPEG_QUALITY)))
+        rows.append((seed, *training, scores(folder, None), scores(folder, PLAYER_JPEG_QUALITY)))
     print(describe_machine("pillow"))
     print_table(["Seed", "CPU minutes", "Solved at episode", "Last 100 in training", "Greedy", "Greedy on JPEG"], rows)
 

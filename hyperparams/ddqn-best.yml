@@ -2,7 +2,7 @@
 # python -m rl_zoo3.train --algo ddqn --env BananaMemory-v0 -conf ddqn-best.yml
 
 Banana-v0: &best
-  n_timesteps: 1000000
+  n_timesteps: 2500000
   policy: MlpPolicy
   policy_kwargs:
     net_arch: [128, 128]
@@ -15,7 +15,7 @@ Banana-v0: &best
   n_envs: 16
   train_freq: 2 # steps of all 16 envs
   batch_size: 128
-  buffer_size: 500000
+  buffer_size: 1000000
   learning_starts: 2000
   exploration_initial_eps: 0.3
   exploration_decay: 0.995
@@ -25,4 +25,3 @@ BananaMemory-v0:
   <<: *best
   n_timesteps: 3000000
   gamma: 0.96
-  buffer_size: 1000000

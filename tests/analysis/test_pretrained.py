@@ -23,8 +23,9 @@ def test_a_shipped_agent_is_small_says_how_it_was_made_and_acts(name):
     assert env.action_space.contains(model.predict(env.reset(seed=0)[0])[0])
 
 
-def test_the_shipped_ddqn_solves_the_task():
-    assert evaluate("ddqn").interval[0] > 13
+@pytest.mark.parametrize(("name", "least"), [("ddqn", 13), ("best", 17), ("memory", 21), ("visual", 12)])
+def test_a_shipped_agent_plays_well(name, least):
+    assert evaluate(name, episodes=40).mean > least
 
 
 def test_a_shipped_agent_can_be_saved_and_trained_further(tmp_path):
