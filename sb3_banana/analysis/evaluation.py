@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from rich.console import Console
 from rich.progress import track
 
@@ -82,6 +83,9 @@ def evaluate(
         if backend in ("api4", "mlagents"):  # a new seed would mean launching the player again
             seeds[1:] = [None] * (episodes - 1)
         batch = _batch_size(first) if backend == "simulator" else 1
+        if batch == _BATCH:  # threads gain nothing on small products, and crawl when a training shares the cores
+            open_envs.callback(th.set_num_threads, th.get_num_threads())
+            th.set_num_threads(1)
         envs = [first]
         envs += [
             open_envs.enter_context(make_env(agent, env_id, **env_kwargs)) for _ in range(min(batch, episodes) - 1)

@@ -57,4 +57,6 @@ def _describe(result: "Evaluation") -> str:
         verdict = "yes, the mean reaches" if result.solved else "no, the mean is below"
         caveat = " (but the task asks for a mean of 100 episodes)" if count < 100 else ""
         lines.append(f"Solved:     {verdict} {result.threshold:g}{caveat}")
+    if result.solved is False and result.epsilon == 0 and result.yellow is not None:
+        lines.append("A greedy agent can lock into turning on the spot. Try --epsilon 0.05, or a run's best_model.zip.")
     return "\n".join(lines)

@@ -3,6 +3,7 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 
 from sb3_banana import evaluate, load_pretrained, make_env
 from tests.analysis.samples import cli, small_model
@@ -81,3 +82,15 @@ def test_another_task_has_no_bananas_and_no_threshold(tmp_path):
         small_model(env).save(tmp_path / "model")
     text = cli("evaluate", tmp_path / "model.zip", "-n", 1, "--executable", player).stdout
     assert "Mean score" in text and "yellow" not in text and "Solved" not in text
+
+
+def test_an_unsolved_greedy_evaluation_gets_a_hint_and_leaves_the_thread_count_alone(tmp_path):
+    small_model().save(tmp_path / "model")
+    threads, command = th.get_num_threads(), ["evaluate", str(tmp_path / "model.zip"), "-n", "2"]
+    th.set_num_threads(3)
+    try:
+        assert "Try --epsilon" in cli(*command).stdout
+        assert th.get_num_threads() == 3
+    finally:
+        th.set_num_threads(threads)
+    assert "Try --epsilon" not in cli(*command, "--epsilon", 0.1).stdout
