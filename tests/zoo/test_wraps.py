@@ -179,7 +179,7 @@ def test_an_envs_failure_saves_the_model_and_is_raised(train, scripted):
 
 def test_a_continued_run_carries_on_without_a_dip_and_names_what_changed(train, capsys):
     first = train("-n", 24_000, "--save-replay-buffer", env="BananaMemory-v0")
-    second = train("-n", 6000, "-i", first, "-params", "tau:0.02", env="BananaMemory-v0")
+    second = train("-n", 6000, "-i", first, "-params", "tau:0.03", env="BananaMemory-v0")
     before, after = DoubleDQN.load(first), DoubleDQN.load(second)
     assert (after.num_timesteps, after._episode_num, after._n_updates) == (30_000, 100, before._n_updates + 1500)
     expected = max(before.exploration_rate * after.exploration_decay**20, after.exploration_final_eps)
@@ -187,7 +187,7 @@ def test_a_continued_run_carries_on_without_a_dip_and_names_what_changed(train, 
     score_before, score_after = (load_results(path.parent).r[-20:].mean() for path in (first, second))
     assert score_before > 10 and score_after > score_before - 2
     changes = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("Continuing", "Refilling"))]
-    assert changes == ["Continuing with a changed setting: tau was 0.01, and is now 0.02"]
+    assert changes == ["Continuing with a changed setting: tau was 0.02, and is now 0.03"]
 
 
 def test_values_for_other_code_are_changed_only_where_yaml_misreads_them():
