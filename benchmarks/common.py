@@ -1,4 +1,4 @@
-"""What every benchmark needs: a line on the machine, tables, and Zoo runs that are not repeated."""
+"""What every benchmark needs: a line on the machine, tables, fair timing, and Zoo runs that are not repeated."""
 
 import os
 import platform
@@ -8,6 +8,9 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 PACKAGES = ("sb3-banana", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
@@ -25,6 +28,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """In Markdown, ready for the docs."""
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
+
+
+def take_turns(timers: dict[Any, Callable[[], float]], rounds: int) -> dict[Any, np.ndarray]:
+    """Each timer's result in every round. Taking turns makes a machine's slow spells hit all of them alike."""
+    results = np.array([[timer() for timer in timers.values()] for _ in range(rounds)])
+    return dict(zip(timers, results.T, strict=True))
 
 
 def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) -> Path:

@@ -4,6 +4,7 @@ python -m benchmarks.pixels_cost
 """
 
 import time
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,15 +13,16 @@ import psutil
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from benchmarks.common import describe_machine, print_table
+from benchmarks.common import describe_machine, print_table, take_turns
 from sb3_banana import DoubleDQN
 
 TRANSITIONS = 100_000
 N_STACK = 4
+ROUNDS = 31
 OPTIONS: list[dict[str, Any]] = [{}, {"frame_size": 14, "below_horizon": True}, {"jpeg_quality": 75}]
 
 
-def step_seconds(env: gym.Env, steps: int = 6000) -> float:
+def step_seconds(env: gym.Env, steps: int = 900) -> float:
     """Processor time for a step with a random action, resets included."""
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(steps)]
@@ -48,8 +50,9 @@ def main() -> None:
     print(describe_machine("pillow"))
     envs = {"CartPole-v1": gym.make("CartPole-v1")}
     envs |= {f"VisualBanana-v0 {given}": gym.make("VisualBanana-v0", backend="simulator", **given) for given in OPTIONS}
-    seconds = np.median([[step_seconds(env) for env in envs.values()] for _ in range(3)], axis=0)
-    rows = [(name, f"{1e6 * own:.0f}", f"{own / seconds[0]:.1f}") for name, own in zip(envs, seconds, strict=True)]
+    times = take_turns({name: partial(step_seconds, env) for name, env in envs.items()}, ROUNDS)
+    yardstick = times["CartPole-v1"]
+    rows = [(name, f"{1e6 * np.median(own):.0f}", f"{np.median(own / yardstick):.1f}") for name, own in times.items()]
     print_table(["Environment", "Microseconds a step", "CartPole steps"], rows)
     stock = TRANSITIONS * 2 * N_STACK * 84 * 84 * 3
     print(

@@ -8,13 +8,14 @@ in short rounds, so that a busy machine slows all alike. The figures are medians
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from benchmarks.common import describe_machine, print_table
+from benchmarks.common import describe_machine, print_table, take_turns
 from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
 
 SIZES = (100_000, 1_000_000)
@@ -71,8 +72,8 @@ def main() -> None:
         for n_steps, buffer in ((1, one_step), (3, with_three_steps(one_step))):
             calls["uniform", n_steps, size] = uniform(buffer)
             calls["prioritized", n_steps, size] = prioritized(buffer, generator)
-    rounds = [[microseconds(call) for call in calls.values()] for _ in range(ROUNDS)]
-    cost = dict(zip(calls, np.median(rounds, axis=0), strict=True))
+    times = take_turns({name: partial(microseconds, call) for name, call in calls.items()}, ROUNDS)
+    cost = {name: np.median(own) for name, own in times.items()}
 
     rows = []
     for n_steps in (1, 3):

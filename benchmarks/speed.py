@@ -2,7 +2,8 @@
 
 python -m benchmarks.speed [PART ...]     # the part `learn` needs SBX: pip install ".[bench]"
 
-Every measurement has a fresh process with the default thread settings, except where it says "one core".
+Thread settings are the defaults, except where it says "one core". A machine's speed can halve from one second to the
+next, so what is compared takes turns in short rounds, and a ratio is the median of the rounds' own ratios.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
 from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
@@ -24,7 +27,7 @@ import numpy as np
 import psutil
 
 import sb3_banana
-from benchmarks.common import describe_machine, print_table, run_parts
+from benchmarks.common import describe_machine, print_table, run_parts, take_turns
 
 ZOO = [sys.executable, "-m", "rl_zoo3.train", "--algo", "ddqn", "--env", "Banana-v0", "--seed", "1"]
 # DoubleDQN's defaults in the words of stock DQN, with epsilon at its floor: a gradient step for every 4 steps.
@@ -40,13 +43,22 @@ SHARED: dict[str, Any] = {
     "policy_kwargs": {"net_arch": [100, 100]},
     "seed": 1,
 }
-TIMED_STEPS = 12_000
+EPISODE_STEPS = 300
+ROUNDS, ROUND_STEPS = 40, 1200
 REPEATS = 3
 
 
+def fresh_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, mp_context=get_context("spawn"))
+
+
+def in_process(process: ProcessPoolExecutor, function: Callable[..., Any], *args: Any) -> Any:
+    return process.submit(function, *args).result()
+
+
 def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+    with fresh_process() as process:
+        return in_process(process, function, *args)
 
 
 def seconds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
@@ -55,8 +67,9 @@ def seconds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
     return time.perf_counter() - start
 
 
-def learning_speed(contender: str) -> tuple[float, int]:
-    """Steps a second on one core, after a warm-up in which everything compiles, and the gradient steps taken."""
+@cache
+def warm_model(contender: str) -> Any:
+    """This process's model, on one core, after a warm-up in which everything compiles."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     import torch as th
@@ -69,19 +82,29 @@ def learning_speed(contender: str) -> tuple[float, int]:
     else:
         library = import_module("sbx" if contender.startswith("SBX") else "stable_baselines3")
         model = library.DQN("MlpPolicy", env, target_update_interval=4, **SHARED)
-    model.learn(1200)
-    steps = TIMED_STEPS // REPEATS
-    durations = [seconds(model.learn, steps, reset_num_timesteps=False) for _ in range(REPEATS)]
-    return steps / median(durations), model._n_updates
+    return model.learn(ROUND_STEPS)
+
+
+def learning_round(contender: str) -> float:
+    return seconds(warm_model(contender).learn, ROUND_STEPS, reset_num_timesteps=False)
+
+
+def gradient_steps(contender: str) -> int:
+    return int(warm_model(contender)._n_updates)
 
 
 def learn() -> None:
-    contenders = ("DoubleDQN", "DoubleDQN, fused=False", "SB3 DQN", "SBX DQN")
-    results = {name: in_fresh_process(learning_speed, name) for name in contenders}
-    ours = results["DoubleDQN"][0]
+    names = ("DoubleDQN", "DoubleDQN, fused=False", "SB3 DQN", "SBX DQN")
+    with ExitStack() as stack:
+        runners = {name: partial(in_process, stack.enter_context(fresh_process())) for name in names}
+        times = take_turns({name: partial(run, learning_round, name) for name, run in runners.items()}, ROUNDS)
+        updates = {name: run(gradient_steps, name) for name, run in runners.items()}
     print_table(
         ["`learn()` on one core", "Steps a second", "Gradient steps", "`DoubleDQN` is faster by"],
-        [[name, f"{speed:,.0f}", f"{updates:,}", f"{ours / speed:.1f}"] for name, (speed, updates) in results.items()],
+        [
+            [name, f"{ROUND_STEPS / median(own):,.0f}", f"{updates[name]:,}", f"{median(own / times[names[0]]):.1f}"]
+            for name, own in times.items()
+        ],
     )
 
 
@@ -92,12 +115,20 @@ def env() -> None:
             if any(made.step(action)[2:4]):
                 made.reset()
 
-    rows = []
-    for env_id in ("Banana-v0", "BananaMemory-v0", "CartPole-v1"):
-        made: Any = gym.make(env_id)
-        actions = np.random.default_rng(0).integers(made.action_space.n, size=30_000)
-        rows.append([f"`{env_id}`", f"{len(actions) / median(seconds(play, made, actions) for _ in range(5)):,.0f}"])
-    print_table(["`gym.make`", "Steps a second"], rows)
+    def timer(made: Any) -> Callable[[], float]:
+        return partial(seconds, play, made, np.random.default_rng(0).integers(made.action_space.n, size=steps))
+
+    steps = 10 * EPISODE_STEPS
+    times = take_turns(
+        {name: timer(gym.make(name)) for name in ("Banana-v0", "BananaMemory-v0", "CartPole-v1")}, ROUNDS
+    )
+    print_table(
+        ["`gym.make`", "Steps a second", "Times CartPole's"],
+        [
+            [f"`{name}`", f"{steps / median(own):,.0f}", f"{median(times['CartPole-v1'] / own):.2f}"]
+            for name, own in times.items()
+        ],
+    )
 
 
 def zoo_runs(count: int, *arguments: str) -> tuple[float, list[np.ndarray]]:
@@ -114,18 +145,13 @@ def zoo_runs(count: int, *arguments: str) -> tuple[float, list[np.ndarray]]:
 
 
 def command() -> None:
-    taken, (ends,) = zoo_runs(1)
-    # Medians, so that it does not matter how many of Zoo's evaluations fall into each span.
-    middle, last = np.median(np.diff(ends[999:1100])), np.median(np.diff(ends[-101:]))
-    print_table(
-        ["The whole Zoo command", "An episode from 1,000 to 1,100", "One of the last 100", "Ratio"],
-        [[f"{taken:.0f} s", f"{middle * 1e3:.1f} ms", f"{last * 1e3:.1f} ms", f"{last / middle:.2f}"]],
-    )
+    times = [zoo_runs(1)[0] for _ in range(REPEATS)]
+    print(f"The whole Zoo command, {REPEATS} times: {', '.join(f'{taken:.0f} s' for taken in times)}")
 
 
 def pair() -> None:
     def speeds(count: int) -> list[float]:
-        return [300 * (len(ends) - 11) / (ends[-1] - ends[10]) for ends in zoo_runs(count, "-n", "120000")[1]]
+        return [EPISODE_STEPS * (len(ends) - 11) / (ends[-1] - ends[10]) for ends in zoo_runs(count, "-n", "120000")[1]]
 
     (alone,), together = speeds(1), speeds(2)
     print_table(
@@ -137,9 +163,9 @@ def pair() -> None:
     )
 
 
-def first_steps(cache: str) -> float:
+def first_steps(folder: str) -> float:
     """The time that compiled code adds to a run: importing Numba, and compiling or loading all that training calls."""
-    os.environ["NUMBA_CACHE_DIR"] = cache
+    os.environ["NUMBA_CACHE_DIR"] = folder
     from stable_baselines3 import DQN
 
     DQN("MlpPolicy", "CartPole-v1", learning_starts=0).learn(8)  # what any SB3 run loads on first use
@@ -152,21 +178,38 @@ def importing_torch() -> float:
 
 def compiling() -> None:
     torch = median(in_fresh_process(importing_torch) for _ in range(REPEATS))
-    with tempfile.TemporaryDirectory() as cache:
-        first = in_fresh_process(first_steps, cache)
-        later = median(in_fresh_process(first_steps, cache) for _ in range(REPEATS))
+    with tempfile.TemporaryDirectory() as folder:
+        first = in_fresh_process(first_steps, folder)
+        later = median(in_fresh_process(first_steps, folder) for _ in range(REPEATS))
     rows = {"`import torch`": torch, "Compiling, in a first run": first, "Loading, in a later run": later}
     print_table(["", "Seconds", "Imports of torch"], [[n, f"{t:.2f}", f"{t / torch:.2f}"] for n, t in rows.items()])
 
 
 def long_run() -> None:
-    model = sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0", seed=1)
-    rows = []
-    for _ in range(10):
-        taken = seconds(model.learn, 600_000, reset_num_timesteps=False)
-        memory = psutil.Process().memory_info().rss / 1e6
-        rows.append([f"{model.num_timesteps:,}", f"{taken / 0.6:.1f}", f"{memory:.0f}"])
-    print_table(["Steps", "µs a step", "Memory, MB"], rows)
+    """One seed at three ages: episode 1,000, the last 100 episodes of a full run, and those of ten times that."""
+    models = {age: sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0", seed=1) for age in (1000, 1900, 19_900)}
+    growth = {}
+    for age, model in models.items():
+        model.set_random_seed(1)  # the models share the global generators
+        model.learn(1000 * EPISODE_STEPS)  # which fills the buffer
+        before = psutil.Process().memory_info().rss
+        model.learn((age - 1000) * EPISODE_STEPS, reset_num_timesteps=False)
+        growth[age] = psutil.Process().memory_info().rss - before
+    steps = 4 * EPISODE_STEPS
+    timers = {age: partial(seconds, model.learn, steps, reset_num_timesteps=False) for age, model in models.items()}
+    times = take_turns(timers, rounds=25)
+    print_table(
+        ["100 episodes from", "µs a step", "Times the first's", "Memory gained since episode 1,000"],
+        [
+            [
+                f"{age:,}",
+                f"{median(own) / steps * 1e6:.1f}",
+                f"{median(own / times[1000]):.2f}",
+                f"{growth[age] / 1e6:.1f} MB",
+            ]
+            for age, own in times.items()
+        ],
+    )
 
 
 PARTS = {part.__name__: part for part in (learn, env, command, pair, compiling, long_run)}
