@@ -108,19 +108,21 @@ def learn() -> None:
     )
 
 
+def random_play(name: str, steps: int) -> float:
+    made: Any = gym.make(name)
+    actions = np.random.default_rng(0).integers(made.action_space.n, size=steps)
+    made.reset(seed=0)
+    start = time.perf_counter()
+    for action in actions:
+        if any(made.step(action)[2:4]):
+            made.reset()
+    return time.perf_counter() - start
+
+
 def env() -> None:
-    def play(made: gym.Env, actions: np.ndarray) -> None:
-        made.reset(seed=0)
-        for action in actions:
-            if any(made.step(action)[2:4]):
-                made.reset()
-
-    def timer(made: Any) -> Callable[[], float]:
-        return partial(seconds, play, made, np.random.default_rng(0).integers(made.action_space.n, size=steps))
-
     steps = 10 * EPISODE_STEPS
     times = take_turns(
-        {name: timer(gym.make(name)) for name in ("Banana-v0", "BananaMemory-v0", "CartPole-v1")}, ROUNDS
+        {name: partial(random_play, name, steps) for name in ("Banana-v0", "BananaMemory-v0", "CartPole-v1")}, ROUNDS
     )
     print_table(
         ["`gym.make`", "Steps a second", "Times CartPole's"],
@@ -149,17 +151,23 @@ def command() -> None:
     print(f"The whole Zoo command, {REPEATS} times: {', '.join(f'{taken:.0f} s' for taken in times)}")
 
 
-def pair() -> None:
-    def speeds(count: int) -> list[float]:
-        return [EPISODE_STEPS * (len(ends) - 11) / (ends[-1] - ends[10]) for ends in zoo_runs(count, "-n", "120000")[1]]
+def slowest_zoo_run(count: int) -> float:
+    return float(max(ends[-1] - ends[10] for ends in zoo_runs(count, "-n", "60000")[1]))
 
-    (alone,), together = speeds(1), speeds(2)
+
+def slowest_cartpole(count: int) -> float:
+    with ProcessPoolExecutor(count, mp_context=get_context("spawn")) as processes:
+        return max(processes.map(random_play, ["CartPole-v1"] * count, [300_000] * count))
+
+
+def pair() -> None:
+    """A cloud's two cores often share hardware. The control has one thread, so what it loses is the machine's doing."""
+    jobs = {"A Zoo run, default flags": slowest_zoo_run, "Control: stepping `CartPole-v1`": slowest_cartpole}
+    times = take_turns({(name, count): partial(job, count) for name, job in jobs.items() for count in (1, 2)}, rounds=9)
+    shares = {name: times[name, 1] / times[name, 2] for name in jobs}
     print_table(
-        ["Zoo run, default flags", "Steps a second", "Share of its speed alone"],
-        [
-            ["Alone", f"{alone:,.0f}", ""],
-            *(["One of two", f"{speed:,.0f}", f"{speed / alone:.0%}"] for speed in together),
-        ],
+        ["The slower of two at once", "Share of the speed of one alone", "Range"],
+        [[name, f"{median(own):.0%}", f"{min(own):.0%} to {max(own):.0%}"] for name, own in shares.items()],
     )
 
 
