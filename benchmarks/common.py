@@ -5,7 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print("| " + " | ".join(map(str, row)) + " |")
 
 
-def take_turns(timers: dict[Any, Callable[[], float]], rounds: int) -> dict[Any, np.ndarray]:
+def take_turns(timers: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any, np.ndarray]:
     """Each timer's result in every round. Taking turns makes a machine's slow spells hit all of them alike."""
     results = np.array([[timer() for timer in timers.values()] for _ in range(rounds)])
     return dict(zip(timers, results.T, strict=True))
