@@ -5,11 +5,13 @@ import platform
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 PACKAGES = ("sb3-banana", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
@@ -34,6 +36,21 @@ def take_turns(timers: Mapping[Any, Callable[[], float]], rounds: int) -> dict[A
     """Each timer's result in every round. Taking turns makes a machine's slow spells hit all of them alike."""
     results = np.array([[timer() for timer in timers.values()] for _ in range(rounds)])
     return dict(zip(timers, results.T, strict=True))
+
+
+def step_seconds(env_id: str, steps: int, **options: Any) -> float:
+    """The time of a step with a random action, resets included."""
+    with gym.make(env_id, **options) as env:
+        env.action_space.seed(0)
+        actions = [env.action_space.sample() for _ in range(steps)]
+        env.reset(seed=0)
+        env.step(actions[0])  # loads the compiled code
+        start = time.perf_counter()
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+        taken = time.perf_counter() - start
+    return taken / steps
 
 
 def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) -> Path:

@@ -3,36 +3,21 @@
 python -m benchmarks.pixels_cost
 """
 
-import time
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import psutil
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from benchmarks.common import describe_machine, print_table, take_turns
+from benchmarks.common import describe_machine, print_table, step_seconds, take_turns
 from sb3_banana import DoubleDQN
 
 TRANSITIONS = 100_000
 N_STACK = 4
-ROUNDS = 31
+ROUNDS, ROUND_STEPS = 31, 900
 OPTIONS: list[dict[str, Any]] = [{}, {"frame_size": 14, "below_horizon": True}, {"jpeg_quality": 75}]
-
-
-def step_seconds(env: gym.Env, steps: int = 900) -> float:
-    """Processor time for a step with a random action, resets included."""
-    env.action_space.seed(0)
-    actions = [env.action_space.sample() for _ in range(steps)]
-    env.reset(seed=0)
-    env.step(actions[0])  # loads the compiled code
-    start = time.process_time()
-    for action in actions:
-        if any(env.step(action)[2:4]):
-            env.reset()
-    return (time.process_time() - start) / steps
 
 
 def replay_bytes() -> int:
@@ -48,9 +33,10 @@ def replay_bytes() -> int:
 
 def main() -> None:
     print(describe_machine("pillow"))
-    envs = {"CartPole-v1": gym.make("CartPole-v1")}
-    envs |= {f"VisualBanana-v0 {given}": gym.make("VisualBanana-v0", backend="simulator", **given) for given in OPTIONS}
-    times = take_turns({name: partial(step_seconds, env) for name, env in envs.items()}, ROUNDS)
+    visual = partial(step_seconds, "VisualBanana-v0", ROUND_STEPS, backend="simulator")
+    timers = {"CartPole-v1": partial(step_seconds, "CartPole-v1", ROUND_STEPS)}
+    timers |= {f"VisualBanana-v0 {given}": partial(visual, **given) for given in OPTIONS}
+    times = take_turns(timers, ROUNDS)
     yardstick = times["CartPole-v1"]
     rows = [(name, f"{1e6 * np.median(own):.0f}", f"{np.median(own / yardstick):.1f}") for name, own in times.items()]
     print_table(["Environment", "Microseconds a step", "CartPole steps"], rows)

@@ -27,7 +27,8 @@ import numpy as np
 import psutil
 
 import sb3_banana
-from benchmarks.common import describe_machine, print_table, run_parts, take_turns
+from benchmarks.common import describe_machine, print_table, run_parts, step_seconds, take_turns
+from sb3_banana.sim.scene import EPISODE_STEPS
 
 ZOO = [sys.executable, "-m", "rl_zoo3.train", "--algo", "ddqn", "--env", "Banana-v0", "--seed", "1"]
 # DoubleDQN's defaults in the words of stock DQN, with epsilon at its floor: a gradient step for every 4 steps.
@@ -43,7 +44,6 @@ SHARED: dict[str, Any] = {
     "policy_kwargs": {"net_arch": [100, 100]},
     "seed": 1,
 }
-EPISODE_STEPS = 300
 ROUNDS, ROUND_STEPS = 40, 1200
 REPEATS = 3
 
@@ -108,26 +108,13 @@ def learn() -> None:
     )
 
 
-def random_play(name: str, steps: int) -> float:
-    made: Any = gym.make(name)
-    actions = np.random.default_rng(0).integers(made.action_space.n, size=steps)
-    made.reset(seed=0)
-    start = time.perf_counter()
-    for action in actions:
-        if any(made.step(action)[2:4]):
-            made.reset()
-    return time.perf_counter() - start
-
-
 def env() -> None:
-    steps = 10 * EPISODE_STEPS
-    times = take_turns(
-        {name: partial(random_play, name, steps) for name in ("Banana-v0", "BananaMemory-v0", "CartPole-v1")}, ROUNDS
-    )
+    names = ("Banana-v0", "BananaMemory-v0", "CartPole-v1")
+    times = take_turns({name: partial(step_seconds, name, 10 * EPISODE_STEPS) for name in names}, ROUNDS)
     print_table(
         ["`gym.make`", "Steps a second", "Times CartPole's"],
         [
-            [f"`{name}`", f"{steps / median(own):,.0f}", f"{median(times['CartPole-v1'] / own):.2f}"]
+            [f"`{name}`", f"{1 / median(own):,.0f}", f"{median(times['CartPole-v1'] / own):.2f}"]
             for name, own in times.items()
         ],
     )
@@ -157,7 +144,7 @@ def slowest_zoo_run(count: int) -> float:
 
 def slowest_cartpole(count: int) -> float:
     with ProcessPoolExecutor(count, mp_context=get_context("spawn")) as processes:
-        return max(processes.map(random_play, ["CartPole-v1"] * count, [300_000] * count))
+        return max(processes.map(step_seconds, ["CartPole-v1"] * count, [300_000] * count))
 
 
 def pair() -> None:
