@@ -1,0 +1,32 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 64
+  - - buffer_size
+    - 100
+  - - exploration_decay
+    - 0.97
+  - - exploration_final_eps
+    - 0.01
+  - - gamma
+    - 0.99
+  - - learning_rate
+    - lin_0.0003
+  - - learning_starts
+    - 100
+  - - n_steps
+    - 20
+  - - n_timesteps
+    - 300000
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - stop_when_solved
+    - true
+  - - tau
+    - 0.01
+  - - train_freq
+    - 4

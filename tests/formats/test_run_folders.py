@@ -1,0 +1,58 @@
+"""Run folders and a sweep, as each format version wrote them."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from sb3_banana import evaluate
+from sb3_banana.analysis.runs import read_run
+from sb3_banana.cli import main
+from sb3_banana.ddqn.storage import FORMAT_VERSION, read_settings
+from tests.formats.make_runs import RUNS, SMALL, first_q_values
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / str(request.param), tmp_path / "stored")
+
+
+def command(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_folder_opens_and_is_evaluated(stored, name):
+    run = stored / "zoo" / name
+    assert first_q_values(run) == pytest.approx(json.loads((stored / "zoo.json").read_text())[name], abs=1e-5)
+    result = evaluate(run, episodes=2)
+    assert (result.env_id, len(result.scores)) == (run.name.removesuffix("_1"), 2)
+    assert 800 < read_run(run).lengths.sum() <= 900
+
+
+def test_the_runs_and_the_sweep_are_plotted(stored):
+    output = command("plot", stored / "zoo", f"Swept={stored / 'sweep'}", "-o", stored / "all.png")
+    assert (stored / "all.png").read_bytes().startswith(b"\x89PNG")
+    assert "rainbow" in output
+    assert "-0.83" in next(line for line in output.splitlines() if "Swept" in line)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_continued(stored, name, zoo):
+    algo, env_id = name.removesuffix("_1").split("/")
+    start = stored / "zoo" / name / f"{env_id}.zip"
+    zoo("train", "--algo", algo, "--env", env_id, *shlex.split(RUNS[name]), "-n", 200, "-i", start)
+    before, after = read_settings(start), read_settings(Path("logs", name, start.name))
+    assert after["num_timesteps"] == before["num_timesteps"] + 200
+    assert after["_n_updates"] > before["_n_updates"]
+
+
+def test_a_sweep_keeps_its_finished_seeds_and_takes_more(stored):
+    output = command("sweep", "--seeds", "1-3", "-f", stored / "sweep", *shlex.split(SMALL))
+    assert "Skipping finished seeds: 1, 2" in output
+    assert "Seed 3 done" in output
