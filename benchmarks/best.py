@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import make_env
-from sb3_banana.analysis.models import load_model
+from sb3_banana.agents.models import load_model
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.analysis.statistics import t_interval
 from sb3_banana.sim.scene import EPISODE_STEPS, Action

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from benchmarks.common import PACKAGES
-from sb3_banana.analysis.models import find_zip
-from sb3_banana.analysis.pretrained import AGENTS, algorithm_class, pack
+from sb3_banana.agents.models import find_zip
+from sb3_banana.agents.pretrained import AGENTS, algorithm_class, pack
 from sb3_banana.cli._options import check_output, force_option
-from sb3_banana.ddqn.storage import read_settings
+from sb3_banana.ddqn.saving import read_settings
 from sb3_banana.files import atomic_write
 
 MAX_BYTES = 1_000_000

@@ -1,15 +1,19 @@
 """Randomized Double DQN and Unity's Banana task for Stable-Baselines3. Importing this registers the environments."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from sb3_banana.compat import MovedModules
+from sb3_banana.solving import BANANA_THRESHOLD
+
 if TYPE_CHECKING:
-    from sb3_banana.analysis.checkpoints import import_checkpoint
-    from sb3_banana.analysis.environment import make_env
+    from sb3_banana.agents.checkpoints import import_checkpoint
+    from sb3_banana.agents.environment import make_env
+    from sb3_banana.agents.pretrained import load_pretrained
     from sb3_banana.analysis.evaluation import evaluate
-    from sb3_banana.analysis.pretrained import load_pretrained
     from sb3_banana.ddqn import DoubleDQN
     from sb3_banana.rainbow import Rainbow
     from sb3_banana.zoo import register_with_zoo
@@ -22,9 +26,9 @@ _HOMES = {
     "DoubleDQN": "sb3_banana.ddqn",
     "Rainbow": "sb3_banana.rainbow",
     "evaluate": "sb3_banana.analysis.evaluation",
-    "import_checkpoint": "sb3_banana.analysis.checkpoints",
-    "load_pretrained": "sb3_banana.analysis.pretrained",
-    "make_env": "sb3_banana.analysis.environment",
+    "import_checkpoint": "sb3_banana.agents.checkpoints",
+    "load_pretrained": "sb3_banana.agents.pretrained",
+    "make_env": "sb3_banana.agents.environment",
     "register_with_zoo": "sb3_banana.zoo",
 }
 _ENTRY_POINTS = {
@@ -34,7 +38,8 @@ _ENTRY_POINTS = {
 }
 
 for _env_id, _entry_point in _ENTRY_POINTS.items():
-    gymnasium.register(_env_id, _entry_point, reward_threshold=13.0)
+    gymnasium.register(_env_id, _entry_point, reward_threshold=BANANA_THRESHOLD)
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

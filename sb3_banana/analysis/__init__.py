@@ -1,1 +1,1 @@
-"""What follows training: loading, evaluating, comparing, importing and exporting agents."""
+"""Numbers and figures from agents and runs."""

@@ -11,8 +11,8 @@ import torch as th
 from rich.console import Console
 from rich.progress import track
 
-from sb3_banana.analysis.environment import make_env
-from sb3_banana.analysis.models import ModelSource, load_model
+from sb3_banana.agents.environment import make_env
+from sb3_banana.agents.models import ModelSource, load_model
 from sb3_banana.analysis.statistics import t_interval
 
 MAX_EPISODES = 1_000_000

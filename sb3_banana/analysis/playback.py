@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sb3_banana.analysis.models import q_values
+from sb3_banana.agents.models import q_values
 from sb3_banana.envs.banana import BananaEnv
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike
 
-from sb3_banana.analysis.zoo_files import read_zoo_file
+from sb3_banana.agents.zoo_files import read_zoo_file
+from sb3_banana.solving import WINDOW, solving_episode
+from sb3_banana.solving import moving_mean as moving_mean  # the notebooks import it from here
 
-WINDOW = 100  # episodes in the mean that decides whether a task is solved
 MAX_MONITOR_BYTES = 200_000_000  # some ten million episodes
 _MONITOR_FILES = "*monitor.csv"
 _COLUMNS = ("r", "l", "t")  # score, length in steps, and seconds since the header's t_start
@@ -48,20 +48,6 @@ class Run:
     def final_score(self) -> float:
         """The mean of the last 100 episodes."""
         return float(self.scores[-WINDOW:].mean())
-
-
-def moving_mean(scores: ArrayLike) -> np.ndarray:
-    """For each episode, the mean of the last 100, or of all so far while there are fewer."""
-    values = np.asarray(scores, dtype=float)
-    return np.convolve(values, np.ones(WINDOW))[: len(values)] / np.minimum(np.arange(1, len(values) + 1), WINDOW)
-
-
-def solving_episode(scores: ArrayLike, threshold: float = 13.0) -> int | None:
-    """The first episode, counting from 1, at which the mean of a full 100 reaches the threshold."""
-    if np.size(scores) < WINDOW:
-        return None
-    reached = np.flatnonzero(moving_mean(scores)[WINDOW - 1 :] >= threshold)
-    return int(reached[0]) + WINDOW if len(reached) else None
 
 
 def find_runs(path: str | Path) -> list[Path]:

@@ -22,8 +22,8 @@ def export(source: str, output: Path, force: bool) -> None:
       sb3-banana export logs/ddqn/Banana-v0_1 -o weights.pth
     """
     _options.check_output(output, force, [".onnx", ".pth", ".pt"])
-    from sb3_banana.analysis.export import PREPROCESSING, onnx_inputs, plain_layers, to_onnx, to_state_dict
-    from sb3_banana.analysis.models import load_model
+    from sb3_banana.agents.export import PREPROCESSING, onnx_inputs, plain_layers, to_onnx, to_state_dict
+    from sb3_banana.agents.models import load_model
 
     model = load_model(source)
     if output.suffix.lower() == ".onnx":

@@ -27,7 +27,7 @@ def import_(checkpoint: Path, output: Path, activation: str | None, key: str | N
       sb3-banana import checkpoint.pth -o mine-tanh.zip --activation tanh
     """
     _options.check_output(output, force, [".zip"])
-    from sb3_banana.analysis.checkpoints import model_from_layers, read_layers
+    from sb3_banana.agents.checkpoints import model_from_layers, read_layers
 
     key, layers = read_layers(checkpoint, key)
     model_from_layers(layers, (activation or "relu").lower()).save(output)

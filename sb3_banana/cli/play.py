@@ -8,8 +8,8 @@ from sb3_banana.cli import _options
 from sb3_banana.cli._speed import speed_option
 
 if TYPE_CHECKING:
-    from sb3_banana.envs.viewer import Viewer
-    from sb3_banana.envs.window import Window
+    from sb3_banana.rendering.viewer import Viewer
+    from sb3_banana.rendering.window import Window
 
 _ACTIONS = {"up": 0, "down": 1, "left": 2, "right": 3, "w": 0, "s": 1, "a": 2, "d": 3}
 _HOW_TO_PLAY = "Collect yellow, avoid blue.   Arrows or W A S D: move   Enter: new episode   Esc: quit"
@@ -37,7 +37,7 @@ def play(env_id: str, speed: float, seed: int, executable: str | None) -> None:
       sb3-banana play --seed 3 --speed 0.5
       sb3-banana play --env BananaMemory-v0
     """
-    from sb3_banana.envs.window import Window
+    from sb3_banana.rendering.window import Window
     from sb3_banana.sim.scene import STEP_SECONDS
 
     with (

@@ -9,7 +9,7 @@ import click
 from sb3_banana.cli._report import plain_warnings, print_summary
 
 if TYPE_CHECKING:
-    from sb3_banana.cli._seeds import Sweep
+    from sb3_banana.zoo.sweep import Sweep
 
 MAX_SEEDS = 10_000
 _OWN_FLAGS = {"--seed": "--seeds", "--log-folder": "-f", "-f": "-f", "--algo": "--algo", "--env": "--env"}
@@ -94,7 +94,7 @@ def sweep(
     from filelock import FileLock, Timeout
 
     from sb3_banana.analysis.comparison import group_runs
-    from sb3_banana.cli._seeds import Sweep
+    from sb3_banana.zoo.sweep import Sweep
 
     setting = Sweep(folder, algo, env_id, conf, zoo_arguments)
     folder.mkdir(parents=True, exist_ok=True)
@@ -135,7 +135,7 @@ def _train(setting: "Sweep", seeds: list[int], jobs: int) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from sb3_banana.cli._seeds import train_seeds
+    from sb3_banana.zoo.sweep import train_seeds
 
     if not seeds:
         return

@@ -11,7 +11,7 @@ from sb3_banana.cli._speed import speed_option
 
 if TYPE_CHECKING:
     from sb3_banana.analysis.playback import Moment
-    from sb3_banana.envs.window import Window
+    from sb3_banana.rendering.window import Window
 
 _PAUSED = "Paused.   Space: go on   \N{RIGHTWARDS ARROW}: one step   Esc: quit"
 _SECONDS_BETWEEN_EPISODES = 1.5
@@ -52,14 +52,14 @@ def watch(
       sb3-banana watch memory --steps 100 --speed 2 -o clip.gif
     """
     if output is None:
-        from sb3_banana.envs.window import require_display
+        from sb3_banana.rendering.window import require_display
 
         require_display()  # before the seconds that loading torch takes
     else:
         _options.check_output(output, force, [".mp4", ".gif"])
         episodes = episodes or 1
-    from sb3_banana.analysis.environment import make_env
-    from sb3_banana.analysis.models import load_model
+    from sb3_banana.agents.environment import make_env
+    from sb3_banana.agents.models import load_model
     from sb3_banana.analysis.playback import play_episodes
 
     with plain_warnings():
@@ -69,7 +69,7 @@ def watch(
         fps = speed * env.metadata.get("render_fps", 30)
         moments = _printing_scores(play_episodes(model, env, episodes, seed, epsilon, steps))
         if output is None:
-            from sb3_banana.envs.window import Window
+            from sb3_banana.rendering.window import Window
 
             with closing(Window(f"{source}  (Space pauses, Esc quits)", 1 / fps)) as window:
                 _show(moments, window)

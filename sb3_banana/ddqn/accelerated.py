@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_banana.ddqn.configured import ConfiguredDQN
 from sb3_banana.ddqn.fused import allow_list
-from sb3_banana.ddqn.lean import LeanVecEnv, MlpPolicy
+from sb3_banana.ddqn.policies import MlpPolicy
+from sb3_banana.ddqn.vec_env import LeanVecEnv
 
 if TYPE_CHECKING:
     from sb3_banana.ddqn.fused.binding import Learner

@@ -9,7 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 
-from sb3_banana.ddqn import lean
+from sb3_banana.ddqn import policies
 
 CONTRAST = 32.0  # this difference between pixel values, of 255, counts as 1
 
@@ -87,7 +87,7 @@ class DuelingOutput(nn.Linear):
         return value + advantages - advantages.mean(dim=1, keepdim=True)
 
 
-class ColumnPolicy(lean.MlpPolicy):
+class ColumnPolicy(policies.MlpPolicy):
     """``DQNPolicy``, with the same arguments, that defaults to ``ColumnCNN`` and no further hidden layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
+from sb3_banana.checks import number, refuse, switch, weights, whole_number
 from sb3_banana.ddqn.buffer_choice import (
     check_fits_in_memory,
     default_buffer,
@@ -18,7 +19,6 @@ from sb3_banana.ddqn.buffer_choice import (
 )
 from sb3_banana.ddqn.episodic import EpisodicDQN
 from sb3_banana.ddqn.mirror import Mirror, find_mirror
-from sb3_banana.ddqn.settings import number, refuse, switch, weights, whole_number
 
 DEFAULT_TAU = 0.001
 DEFAULT_DECAY = 0.995

@@ -11,10 +11,10 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, ReplayB
 from stable_baselines3.common.utils import polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy
 
-from sb3_banana.ddqn import settings
+from sb3_banana import checks as settings
 from sb3_banana.ddqn.accelerated import AcceleratedDQN
-from sb3_banana.ddqn.lean import MlpPolicy
 from sb3_banana.ddqn.mirror import mirror_half
+from sb3_banana.ddqn.policies import MlpPolicy
 from sb3_banana.ddqn.targets import Loss, TargetRule, assign_roles, td_losses, td_target, toss_coin
 
 SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")

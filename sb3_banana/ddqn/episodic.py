@@ -13,16 +13,13 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 
+from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.ddqn.replay import end_episodes
-from sb3_banana.ddqn.storage import SafeStorage
+from sb3_banana.ddqn.saving import SafeStorage
 
 SOLVING_WINDOW = 100  # episodes
 MOST_REFILL_STEPS = 10_000
 SB3_EXPLORATION_FRACTION = 0.1
-
-
-def env_attribute(env: VecEnv, name: str) -> Any:
-    return env.get_attr(name, [0])[0] if env.has_attr(name) else None
 
 
 class EpisodicDQN(SafeStorage):

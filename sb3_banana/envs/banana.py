@@ -21,7 +21,7 @@ from sb3_banana.sim.world import World
 from sb3_banana.unity.player import Launch, PlayerError
 
 if TYPE_CHECKING:
-    from sb3_banana.envs.viewer import Viewer
+    from sb3_banana.rendering.viewer import Viewer
 
 DEFAULT_TIMEOUT = 60.0
 CAMERA_RELAUNCH_EPISODES = 25  # VisualBanana never frees a frame's texture, so its memory grows with every step
@@ -128,7 +128,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
 
         has_own_window = build is not None and render_mode == "human"
         if render_mode is not None and self.is_banana and not has_own_window:
-            from sb3_banana.envs import viewer  # training without pictures need not load what draws them
+            from sb3_banana.rendering import viewer  # training without pictures need not load what draws them
 
             self.viewer = viewer.Viewer(render_mode, self.world)
 

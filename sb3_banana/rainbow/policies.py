@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn import policies as dqn
 from torch import nn
 
-from sb3_banana.ddqn import cnn, lean
+from sb3_banana.ddqn import cnn, policies
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
 
 
@@ -100,7 +100,7 @@ class RainbowQNetwork(dqn.QNetwork):
         return {**super()._get_constructor_parameters(), "head": self.head}
 
 
-class RainbowPolicy(lean.MlpPolicy):
+class RainbowPolicy(policies.MlpPolicy):
     """``DQNPolicy``, with the same arguments. ``Rainbow`` fills in ``head`` from its own."""
 
     def __init__(self, *args: Any, head: Head = Head(), **kwargs: Any) -> None:  # noqa: B008 (it is immutable)

@@ -10,7 +10,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana.ddqn import DoubleDQN, settings
+from sb3_banana import checks as settings
+from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.targets import TargetRule
 from sb3_banana.rainbow.fused import allow_list

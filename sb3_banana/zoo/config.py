@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_banana.ddqn.settings import refuse, whole_number
+from sb3_banana.checks import refuse, whole_number
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the folder inside the package. A checkout holds it beside the package, where edits take effect at once.

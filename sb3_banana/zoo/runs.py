@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.storage import read_settings, unpickle
+from sb3_banana.ddqn.saving import read_settings, unpickle
 
 WORKER_EXIT_SECONDS = 10
 

@@ -14,8 +14,8 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.episodic import env_attribute
-from sb3_banana.ddqn.lean import LeanVecEnv
+from sb3_banana.ddqn.env_record import env_attribute
+from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.rainbow import Rainbow
 from sb3_banana.zoo import config, runs
 

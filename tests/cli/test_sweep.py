@@ -8,8 +8,8 @@ import pytest
 from filelock import FileLock
 
 from sb3_banana.analysis.runs import find_runs, read_run
-from sb3_banana.cli import _seeds
 from sb3_banana.cli.sweep import parse_seeds
+from sb3_banana.zoo import sweep as zoo_sweep
 from tests.analysis.samples import cli, small_model, write_run
 from tests.unity.stand_ins import eventually, make_player
 
@@ -17,7 +17,7 @@ from tests.unity.stand_ins import eventually, make_player
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_seeds, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(zoo_sweep, "_POLL_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def quick_zoo(monkeypatch):
         return start.processes[seed]
 
     start.endings, start.commands, start.processes = {}, {}, {}
-    monkeypatch.setattr(_seeds, "Popen", start)
+    monkeypatch.setattr(zoo_sweep, "Popen", start)
     return start
 
 
@@ -126,11 +126,11 @@ def test_a_trainer_ends_when_its_sweep_is_killed(monkeypatch):
     Path("rl_zoo3").mkdir()  # found before the real one, which takes seconds to start
     Path("rl_zoo3/__init__.py").touch()
     Path("rl_zoo3/train.py").write_text("import time; print('training'); time.sleep(60)")
-    setting = _seeds.Sweep(Path(), "ddqn", "Banana-v0", None, [])
+    setting = zoo_sweep.Sweep(Path(), "ddqn", "Banana-v0", None, [])
     sweep = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
     with monkeypatch.context() as patch:
         patch.setenv("SB3_BANANA_NO_HOOK", "1")
-        patch.setattr(_seeds.os, "getpid", lambda: sweep.pid)
+        patch.setattr(zoo_sweep.os, "getpid", lambda: sweep.pid)
         trainer = setting.start(1)
     try:
         assert eventually(lambda: "training" in setting.output(1).read_text()) and trainer.poll() is None

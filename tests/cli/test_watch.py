@@ -17,7 +17,7 @@ from sb3_banana.envs.banana import BananaEnv
 from sb3_banana.files import atomic_write
 from sb3_banana.unity import PlayerError
 from tests.analysis.samples import cli, small_model
-from tests.envs.screens import Screen, down, tap, unplug_the_display, up
+from tests.rendering.screens import Screen, down, tap, unplug_the_display, up
 from tests.unity.stand_ins import make_player
 
 

@@ -8,9 +8,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.analysis.models import q_values
+from sb3_banana.agents.models import q_values
 from sb3_banana.ddqn.cnn import SmallCnnPolicy
-from sb3_banana.ddqn.storage import FORMAT_VERSION
+from sb3_banana.ddqn.saving import FORMAT_VERSION
 
 STEPS = 20
 MLP = {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [4]}}

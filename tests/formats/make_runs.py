@@ -11,8 +11,8 @@ from pathlib import Path
 import torch as th
 
 from sb3_banana import import_checkpoint, make_env
-from sb3_banana.analysis.models import load_model, q_values
-from sb3_banana.ddqn.storage import FORMAT_VERSION
+from sb3_banana.agents.models import load_model, q_values
+from sb3_banana.ddqn.saving import FORMAT_VERSION
 
 SMALL = '-n 900 -params buffer_size:100 "policy_kwargs:dict(net_arch=[4])"'
 SMALL_CNN = '"policy_kwargs:dict(features_extractor_kwargs=dict(features_dim=4, n_filters=1))"'

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sb3_banana.ddqn.storage import FORMAT_VERSION
+from sb3_banana.ddqn.saving import FORMAT_VERSION
 from tests.formats.make import KINDS, STEPS, make_env, stored_q_values
 
 

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from sb3_banana import evaluate
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.cli import main
-from sb3_banana.ddqn.storage import FORMAT_VERSION, read_settings
+from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
 from tests.formats.make_runs import RUNS, SMALL, first_q_values
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sb3_banana import evaluate, make_env
-from sb3_banana.analysis.models import load_model
+from sb3_banana.agents.models import load_model
 
 TINY = ("n_envs:2", "learning_starts:600", "train_freq:10", "gradient_steps:5", "buffer_size:500", "batch_size:8")
 

@@ -14,7 +14,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from sb3_banana.ddqn.lean import MlpPolicy
+from sb3_banana.ddqn.policies import MlpPolicy
 
 # The methods for which the fused path has twins. If one is replaced, on a subclass or on the model, torch runs.
 TWINNED_METHODS = (

@@ -1,4 +1,4 @@
-"""Two of SB3's classes without their idle work, which for a small network is a quarter of the whole run."""
+"""A ``DummyVecEnv`` that copies less."""
 
 from copy import deepcopy
 from typing import Any
@@ -6,15 +6,6 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
-from stable_baselines3.dqn.policies import DQNPolicy
-
-
-class MlpPolicy(DQNPolicy):
-    """SB3's policy. SB3 sets the mode before every rollout and prediction, and each time walks through all modules."""
-
-    def set_training_mode(self, mode: bool) -> None:
-        if self.training != mode or self.q_net.training != mode:
-            super().set_training_mode(mode)
 
 
 class LeanVecEnv(DummyVecEnv):

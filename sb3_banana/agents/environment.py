@@ -11,8 +11,9 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import StackedObservations, VecTransposeImage
 
-from sb3_banana.analysis.models import IMPORT_ADVICE, ModelSource, load_model
-from sb3_banana.ddqn.storage import SafeStorage, describe_env, describe_normalization, describe_space
+from sb3_banana.agents.models import IMPORT_ADVICE, ModelSource, load_model
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn.env_record import describe_env, describe_normalization, describe_space
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
 
 _HARMLESS_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection"}
@@ -55,7 +56,7 @@ def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.E
 def _record_of(model: Any) -> dict[str, Any]:
     """A model that is still on its environment may be a stock one with no record, or have newer statistics."""
     record = dict(vars(model))
-    if model.env is not None and not isinstance(model, SafeStorage):
+    if model.env is not None and not isinstance(model, DoubleDQN):
         record |= describe_env(model.env)
     if (normalizer := model.get_vec_normalize_env()) is not None:
         record["normalization"] = describe_normalization(normalizer)

@@ -12,21 +12,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import gymnasium as gym
 import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
+from sb3_banana.ddqn.env_record import describe_env, describe_normalization, describe_space, env_attribute
 from sb3_banana.ddqn.replay import end_episodes
 from sb3_banana.files import atomic_write
 
 FORMAT_VERSION = 1
-# These say how and where an environment runs, which belongs to the machine rather than to the model.
-UNRECORDED_OPTIONS = ("render_mode", "executable", "backend", "timeout", "relaunch_every")
 
 File = str | Path | io.BufferedIOBase
 SelfStorage = TypeVar("SelfStorage", bound="SafeStorage")
@@ -134,33 +132,6 @@ class SafeStorage(DQN):
             self.buffer_size = size
 
 
-def describe_env(env: VecEnv) -> dict[str, Any]:
-    """As many of ``SafeStorage``'s attributes as can be read from ``env``."""
-    record: dict[str, Any] = {}
-    if (spec := _spec_of(env)) is not None:
-        options, registered = recorded_options(spec.kwargs), gym.registry.get(spec.id, spec)
-        if spec.max_episode_steps != registered.max_episode_steps:
-            options["max_episode_steps"] = spec.max_episode_steps or -1
-        wrappers = [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name != "Monitor"]
-        record |= {"env_id": spec.id, "env_kwargs": options, "wrapper_names": wrappers}
-    if isinstance(stack := unwrap_vec_wrapper(env, VecFrameStack), VecFrameStack):
-        record["frame_stack"] = stack.stacked_obs.n_stack
-    return record
-
-
-def recorded_options(env_kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in env_kwargs.items() if name not in UNRECORDED_OPTIONS}
-
-
-def describe_normalization(env: VecNormalize) -> dict[str, Any] | None:
-    """What ``env`` does to observations, as JSON. Statistics are listed by a Dict space's keys, or under ``""``."""
-    if not env.norm_obs:
-        return None
-    by_key = env.obs_rms if isinstance(env.obs_rms, dict) else {"": env.obs_rms}
-    statistics = {key: {"mean": rms.mean.tolist(), "var": rms.var.tolist()} for key, rms in by_key.items()}
-    return {"clip_obs": env.clip_obs, "epsilon": env.epsilon, "statistics": statistics}
-
-
 def path_to_read(path: str | Path, suffix: str) -> Path:
     """SB3 lets the suffix be left out."""
     for candidate in (Path(path), Path(f"{path}{suffix}")):
@@ -205,10 +176,6 @@ def _path_to_write(path: str | Path, suffix: str) -> Path:
     return Path(path) if Path(path).suffix else Path(f"{Path(path)}{suffix}")
 
 
-def _spec_of(env: VecEnv) -> gym.envs.registration.EnvSpec | None:
-    return env.get_attr("spec", 0)[0] if env.has_attr("spec") else None
-
-
 def _algorithm_name(cls: type) -> str:
     """A user's subclass goes by the name of the class of ours that it extends."""
     return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_banana."))
@@ -246,7 +213,7 @@ def _as_in_constructor(keywords: dict[str, Any], settings: dict[str, Any], repla
 
 
 def _check_env(path: File, settings: dict[str, Any], env: VecEnv, custom_objects: dict[str, Any] | None) -> None:
-    spec = _spec_of(env)
+    spec = env_attribute(env, "spec")
     saved_id, given_id = settings.get("env_id"), None if spec is None else spec.id
     for name in ("observation_space", "action_space"):
         saved, given = (custom_objects or {}).get(name, unpickle(settings, name)), getattr(env, name)
@@ -258,13 +225,6 @@ def _check_env(path: File, settings: dict[str, Any], env: VecEnv, custom_objects
             )
     if saved_id and given_id and saved_id != given_id:  # with equal spaces, this may be transfer learning
         warnings.warn(f"{path} was trained on {saved_id}, not on {given_id}.", stacklevel=3)
-
-
-def describe_space(space: gym.Space) -> str:
-    """Like ``repr``, which prints a Box's every bound, but on one line."""
-    if isinstance(space, gym.spaces.Box):
-        return f"Box({space.low.min():g}, {space.high.max():g}, {space.shape}, {space.dtype})"
-    return repr(space)
 
 
 def _check_buffer(path: File, loaded: ReplayBuffer, own: ReplayBuffer) -> None:

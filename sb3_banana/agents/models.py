@@ -11,9 +11,11 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana.analysis.pretrained import algorithm_class, load_pretrained, pretrained_names
-from sb3_banana.analysis.zoo_files import find_final_model, read_zoo_file
-from sb3_banana.ddqn.storage import SafeStorage, describe_normalization, read_settings, recorded_options, unpickle
+from sb3_banana.agents.pretrained import algorithm_class, load_pretrained, pretrained_names
+from sb3_banana.agents.zoo_files import find_final_model, read_zoo_file
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn.env_record import describe_normalization, recorded_options
+from sb3_banana.ddqn.saving import read_settings, unpickle
 
 ModelSource = BaseAlgorithm | str | Path
 # Acting needs no replay, and a pixel agent's own buffer would ask for gigabytes.
@@ -43,7 +45,7 @@ def _load_zip(path: Path) -> Any:
             warnings.filterwarnings("error", "Could not deserialize object policy_", UserWarning)
             algorithm = _algorithm_of(path, read_settings(path))
             model = algorithm.load(path, device="cpu", buffer_size=_UNUSED_BUFFER_SIZE, seed=None)
-        if not isinstance(model, SafeStorage):
+        if not isinstance(model, DoubleDQN):
             vars(model).update(_record_from_run(path.parent))
     except (ImportError, UserWarning) as error:
         cause = error if isinstance(error, ImportError) else error.__context__ or error

@@ -6,10 +6,10 @@ from sb3_contrib import QRDQN
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, load_pretrained
-from sb3_banana.analysis import export
-from sb3_banana.analysis.models import q_values
+from sb3_banana.agents import export
+from sb3_banana.agents.models import q_values
+from tests.agents.test_models import as_dict, vec_env
 from tests.analysis.samples import cli, observations, small_model
-from tests.analysis.test_models import as_dict, vec_env
 
 
 @pytest.mark.parametrize(

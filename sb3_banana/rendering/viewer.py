@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from sb3_banana.envs.snapshot import Snapshot
+from sb3_banana.rendering.snapshot import Snapshot
 from sb3_banana.sim.scene import X, Z
 from sb3_banana.sim.world import World
 
 if TYPE_CHECKING:
-    from sb3_banana.envs.window import Window
+    from sb3_banana.rendering.window import Window
 
 
 class Viewer:
@@ -58,7 +58,7 @@ class Viewer:
 
     def draw(self, q_values: np.ndarray | None = None, notice: str = "") -> np.ndarray:
         """The present moment as an RGB frame, with the actions' values beside it and a line of text, if given."""
-        from sb3_banana.envs import picture
+        from sb3_banana.rendering import picture
 
         return picture.draw(self.world, self._current(), q_values, notice)
 
@@ -70,7 +70,7 @@ class Viewer:
         return None
 
     def _show(self) -> None:
-        from sb3_banana.envs.window import NoDisplayError, Window
+        from sb3_banana.rendering.window import NoDisplayError, Window
 
         if self._window is None:
             try:

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from sb3_banana import DoubleDQN, make_env
-from sb3_banana.analysis.models import find_zip, load_model, q_values
+from sb3_banana.agents.models import find_zip, load_model, q_values
 from tests.analysis.samples import cli, small_model, write_run
 
 

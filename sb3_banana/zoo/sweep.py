@@ -20,9 +20,9 @@ from typing import Any
 import gymnasium as gym
 import yaml
 
+from sb3_banana.agents.zoo_files import find_final_model, read_zoo_file
 from sb3_banana.analysis.runs import read_run
-from sb3_banana.analysis.zoo_files import find_final_model, read_zoo_file
-from sb3_banana.ddqn.storage import read_settings
+from sb3_banana.ddqn.saving import read_settings
 from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
 from sb3_banana.zoo import config
@@ -120,7 +120,7 @@ class Sweep:
             (self.folder / ".unfinished").mkdir(exist_ok=True)
             logs.rename(next(path for path in attempts if not path.exists()))
         logs.mkdir()
-        command = [sys.executable, "-u", "-m", "sb3_banana.cli._trainer", str(os.getpid())]
+        command = [sys.executable, "-u", "-m", "sb3_banana.zoo.trainer", str(os.getpid())]
         command += ["--algo", self.algo, "--env", self.env_id]
         command += ["--num-threads", "1", *(["-conf", self.conf] if self.conf else []), *self.zoo_arguments]
         if tensorboard := self._zoo_options().tensorboard_log:  # its run numbers race as Zoo's do

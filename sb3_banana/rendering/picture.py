@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from sb3_banana.envs import views
-from sb3_banana.envs.canvas import Box, Canvas
-from sb3_banana.envs.snapshot import Snapshot
-from sb3_banana.envs.views import AGENT, FAINT_INK, FLOOR, GRID, INK, PAPER, VIEW
+from sb3_banana.rendering import views
+from sb3_banana.rendering.canvas import Box, Canvas
+from sb3_banana.rendering.snapshot import Snapshot
+from sb3_banana.rendering.views import AGENT, FAINT_INK, FLOOR, GRID, INK, PAPER, VIEW
 from sb3_banana.sim import scene
 from sb3_banana.sim.camera import photograph
 from sb3_banana.sim.world import World

@@ -8,10 +8,10 @@ from torch import nn
 
 from benchmarks import pack_agent
 from sb3_banana import DoubleDQN, Rainbow, evaluate, load_pretrained, make_env
-from sb3_banana.analysis import pretrained
-from sb3_banana.analysis.models import q_values
+from sb3_banana.agents import pretrained
+from sb3_banana.agents.models import q_values
+from tests.agents.test_models import assert_same_observations, vec_env
 from tests.analysis.samples import small_model
-from tests.analysis.test_models import assert_same_observations, vec_env
 
 
 @pytest.mark.parametrize("name", pretrained.pretrained_names())

@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.ddqn.storage import read_settings
+from sb3_banana.ddqn.saving import read_settings
 from tests.analysis.samples import small_model
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and resource limits")

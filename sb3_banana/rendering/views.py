@@ -5,8 +5,8 @@ from matplotlib.path import Path
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from sb3_banana.envs.canvas import Box, Canvas
-from sb3_banana.envs.snapshot import Snapshot
+from sb3_banana.rendering.canvas import Box, Canvas
+from sb3_banana.rendering.snapshot import Snapshot
 from sb3_banana.sim import scene
 from sb3_banana.sim.scene import HEADING, X, Y, Z
 from sb3_banana.sim.world import World

@@ -16,7 +16,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_banana.analysis.pretrained import build_model, set_weights
+from sb3_banana.agents.pretrained import build_model, set_weights
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.envs.banana import ray_space
 from sb3_banana.sim.scene import OBSERVATION_SIZE, Action

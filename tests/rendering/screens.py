@@ -1,7 +1,7 @@
 """A clock and a user for tests of windows, which SDL's dummy driver keeps off the screen."""
 
-from sb3_banana.envs import window
-from sb3_banana.envs.window import Window, pygame
+from sb3_banana.rendering import window
+from sb3_banana.rendering.window import Window, pygame
 
 
 class Screen:

@@ -10,8 +10,8 @@ import torch as th
 from torch import nn
 
 from sb3_banana import DoubleDQN, import_checkpoint
-from sb3_banana.analysis.checkpoints import ACTIVATIONS
-from sb3_banana.analysis.models import q_values
+from sb3_banana.agents.checkpoints import ACTIVATIONS
+from sb3_banana.agents.models import q_values
 from tests.analysis.samples import cli, observations, outputs, stack
 
 

@@ -12,11 +12,13 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_banana.ddqn.storage import FORMAT_VERSION, SafeStorage, check_format
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES
+from sb3_banana.ddqn.saving import FORMAT_VERSION, check_format
 
-AGENTS = Path(__file__).parent.parent / "agents"
+AGENTS = Path(__file__).parent / "shipped"
 _ALGORITHM_HOMES = {"DoubleDQN": "sb3_banana.ddqn", "Rainbow": "sb3_banana.rainbow"}
-_KEPT_ATTRIBUTES = (*inspect.get_annotations(SafeStorage), "exploration_rate", "num_timesteps")
+_KEPT_ATTRIBUTES = (*RECORDED_ATTRIBUTES, "exploration_rate", "num_timesteps")
 # Arguments that describe one training session rather than the agent.
 _SESSION_ARGUMENTS = {"policy", "env", "device", "seed", "verbose", "tensorboard_log", "stop_when_solved"}
 
@@ -74,9 +76,9 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     :param provenance: How the model was made, for readers of the JSON.
     :param half: Store the weights as float16, which halves the file and changes the Q-values slightly.
     """
-    if not isinstance(model, SafeStorage) or not isinstance(model.observation_space, spaces.Box):
+    if not isinstance(model, DoubleDQN) or not isinstance(model.observation_space, spaces.Box):
         raise ValueError("Only a DoubleDQN or a Rainbow with Box observations can be shipped.")
-    ancestors = (base for base in type(model).__mro__ if issubclass(base, SafeStorage))
+    ancestors = (base for base in type(model).__mro__ if issubclass(base, DoubleDQN))
     names = {name for base in ancestors for name in inspect.signature(base).parameters}
     arguments = {name: vars(model)[name] for name in sorted((names - _SESSION_ARGUMENTS) & vars(model).keys())}
     arguments["learning_rate"] = model.lr_schedule(1)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from sb3_banana.envs import picture, views
-from sb3_banana.envs.viewer import Viewer
+from sb3_banana.rendering import picture, views
+from sb3_banana.rendering.viewer import Viewer
 from sb3_banana.sim import scene
 from sb3_banana.sim.camera import photograph
 from sb3_banana.sim.world import World

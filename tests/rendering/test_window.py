@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from sb3_banana.envs.window import pygame
-from tests.envs.screens import Screen, unplug_the_display
+from sb3_banana.rendering.window import pygame
+from tests.rendering.screens import Screen, unplug_the_display
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_banana.analysis.models import QFunction
+from sb3_banana.agents.models import QFunction
 
 PREPROCESSING = ("env_kwargs", "env_wrapper", "frame_stack", "normalization")
 

@@ -1,0 +1,1 @@
+"""Getting an agent in or out: loading one, rebuilding its environment, import, export and the shipped agents."""

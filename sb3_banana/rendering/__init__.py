@@ -1,0 +1,1 @@
+"""Pictures of an episode, and the window that shows them."""
