@@ -25,10 +25,11 @@ def number(name: str, value: Any, low: float, high: float = math.inf, *, above: 
     return float(value)
 
 
-def whole_number(name: str, value: Any, low: int) -> int:
+def whole_number(name: str, value: Any, low: int, high: float = math.inf) -> int:
     """Takes 1e5 as well as 100000."""
-    if not (_is_number(value) and low <= value < math.inf and value == int(value)):
-        refuse(name, value, f"a whole number of at least {low}")
+    if not (_is_number(value) and low <= value <= high and value % 1 == 0):
+        limits = f"from {low} to {high:,}" if high < math.inf else f"of at least {low}"
+        refuse(name, value, f"a whole number {limits}")
     return int(value)
 
 
