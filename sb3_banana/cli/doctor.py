@@ -26,7 +26,7 @@ EXPECTED = {
     "Banana-v0": """\
 Expect a match until the agent lands, at step 5 to 9. The simulator only approximates that landing, bites, wall contacts
 and bananas that start on top of each other, and after the first difference the same actions lead to different places.
-A parting at step 0 means that this player holds another scene, or draws other layouts.""",
+A difference at step 0 means that this player holds another scene, or draws other layouts.""",
     "VisualBanana-v0": """\
 Differences are means over a frame, in levels of 255. JPEG alone makes 2 to 4. The simulator's drawing is not Unity's,
 and once the agent has landed, at step 5 to 9, the same actions can lead to different places.""",
@@ -52,20 +52,20 @@ def doctor(path: str | None, env_id: str, backend: str | None, seeds: int, timeo
     """
     from sb3_banana.envs.backends import VARIABLES, choose_backend
 
-    _say("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
+    _print_row("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in PACKAGES:
-        _say(package, _version(package))
-    _say("Zoo hook", _hook_state())
+        _print_row(package, _version(package))
+    _print_row("Zoo hook", _hook_state())
     name, build = choose_backend(path, backend, VARIABLES[env_id])
     if build is None:
-        _say("Back end", f"simulator for {env_id} (for a real player, give its path or set {VARIABLES[env_id]})")
+        _print_row("Back end", f"simulator for {env_id} (for a real player, give its path or set {VARIABLES[env_id]})")
         return
-    _say("Back end", f"{name} for {env_id}{'' if path else f', from {VARIABLES[env_id]}'}")
-    _say("Player", str(build.executable))
-    _examine(env_id, seeds, executable=build.executable, backend=name, timeout=timeout)
+    _print_row("Back end", f"{name} for {env_id}{'' if path else f', from {VARIABLES[env_id]}'}")
+    _print_row("Player", str(build.executable))
+    _compare_with_simulator(env_id, seeds, executable=build.executable, backend=name, timeout=timeout)
 
 
-def _say(label: str, text: str) -> None:
+def _print_row(label: str, text: str) -> None:
     click.echo(f"{label:<19}{text}")
 
 
@@ -84,14 +84,14 @@ def _hook_state() -> str:
     return "missing, so Zoo will not know --algo ddqn: install the package with pip, rather than through PYTHONPATH"
 
 
-def _examine(env_id: str, seeds: int, **player_options: Any) -> None:
+def _compare_with_simulator(env_id: str, seeds: int, **player_options: Any) -> None:
     import gymnasium as gym
 
     from sb3_banana.analysis import parity
 
     start = time.perf_counter()
     with gym.make(env_id, **player_options) as player, gym.make(env_id, backend="simulator") as simulator:
-        _say("Launch", f"{time.perf_counter() - start:.2f} s")
+        _print_row("Launch", f"{time.perf_counter() - start:.2f} s")
         same_task = (player.observation_space, player.action_space) == (
             simulator.observation_space,
             simulator.action_space,
@@ -103,25 +103,25 @@ def _examine(env_id: str, seeds: int, **player_options: Any) -> None:
             episodes.append(episode := parity.play(player, seed, actions))
             if same_task:
                 twin = parity.play(simulator, seed, actions)
-                _say_parity(seed, parity.compare(episode, twin), episode.rewards.sum(), twin.rewards.sum())
+                _print_parity(seed, parity.compare(episode, twin), episode.rewards.sum(), twin.rewards.sum())
     steps = sum(len(episode.rewards) - 1 for episode in episodes)
     speed = steps / sum(episode.step_seconds for episode in episodes)
     reset = sum(episode.reset_seconds for episode in episodes) / seeds
-    _say("Speed", f"{speed:,.0f} steps a second over {steps:,} steps; {reset:.2f} s for a reset with a seed")
+    _print_row("Speed", f"{speed:,.0f} steps a second over {steps:,} steps; {reset:.2f} s for a reset with a seed")
     if same_task:
         click.echo(f"\n{EXPECTED[env_id]}")
     else:
-        _say(
+        _print_row(
             "Comparison", f"none: this is not Banana but a task with {player.observation_space}, {player.action_space}"
         )
 
 
-def _say_parity(seed: int, parity: Any, player_score: float, simulator_score: float) -> None:
+def _print_parity(seed: int, parity: Any, player_score: float, simulator_score: float) -> None:
     step, gaps = parity.parting_step, parity.gaps
     if step is None:
-        _say(f"Seed {seed}", f"they agree for all {len(gaps)} steps; the largest difference is {gaps.max():.2g}")
+        _print_row(f"Seed {seed}", f"they agree for all {len(gaps)} steps; the largest difference is {gaps.max():.2g}")
     else:
-        _say(f"Seed {seed}", f"they part at step {step}: {parity.parting}")
+        _print_row(f"Seed {seed}", f"they part at step {step}: {parity.parting}")
         before = f"at most {gaps[:step].max():.2g} before that, and " if step else ""
-        _say("", f"difference per step: {before}{gaps.mean():.2g} on average over the episode")
-    _say("", f"score {player_score:g} on the player, {simulator_score:g} in the simulator")
+        _print_row("", f"difference per step: {before}{gaps.mean():.2g} on average over the episode")
+    _print_row("", f"score {player_score:g} on the player, {simulator_score:g} in the simulator")

@@ -1,1 +1,1 @@
-"""The Gymnasium environments, and their pictures."""
+"""The Gymnasium environments and their wrappers."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sb3_banana import checks
 from sb3_banana.sim.scene import EPISODE_STEPS
 from sb3_banana.sim.world import World
 from sb3_banana.unity.builds import Build, find_build
@@ -39,36 +40,36 @@ class Simulator:
     """The built-in back end.
 
     :param world: The scene to play.
-    :param sense: Turns the scene into an observation.
+    :param observe: Turns the scene into an observation.
     """
 
     name = "simulator"
 
-    def __init__(self, world: World, sense: Callable[[World], np.ndarray] = World.observe) -> None:
+    def __init__(self, world: World, observe: Callable[[World], np.ndarray] = World.observe) -> None:
         self.world = world
-        self.sense = sense
+        self.observe = observe
 
     def reset(self, seed: int | None) -> np.ndarray:
         if self.world.steps == EPISODE_STEPS:
-            self.world.reset()  # the player spends a layout on resetting itself at the time limit
+            self.world.reset()  # the real player draws an extra layout at the time limit, so skip one to match it
         self.world.reset(seed)
-        return self.sense(self.world)
+        return self.observe(self.world)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         world = self.world
         reward = world.step(action)
         truncated = world.steps == EPISODE_STEPS
         info = {"yellow": world.yellow_eaten, "blue": world.blue_eaten} if truncated else {}
-        return self.sense(world), reward, False, truncated, info
+        return self.observe(world), reward, False, truncated, info
 
     def close(self) -> None:
         pass
 
 
 class RealPlayer:
-    """A Unity player, launched again whenever that is the only way: for a new seed, after a failure, against a leak.
+    """A Unity player. It is launched again for a new seed, after a failure, and to free the memory that it leaks.
 
-    The first launch happens at once, so that a wrong player is refused before anything is built on it.
+    The first launch happens at once, so that ``gym.make`` already refuses a wrong player.
 
     :param name: ``"api4"`` or ``"mlagents"``.
     :param launch: How to start the player.
@@ -141,11 +142,11 @@ def choose_backend(
 
     :param variable: The environment variable that holds the default of ``executable``.
     """
-    if backend not in (None, *BACKENDS):
-        raise ValueError(f"backend must be None or one of {', '.join(map(repr, BACKENDS))}, not {backend!r}.")
+    if backend is not None:
+        checks.choice("backend", backend, BACKENDS)
     if executable is not None:
         if not isinstance(executable, str | os.PathLike):
-            raise ValueError(f"executable must be the path of a player, not {executable!r}.")
+            checks.refuse("executable", executable, "the path of a player")
         if backend == "simulator":
             raise ValueError("backend='simulator' runs no player. Leave out either it or executable.")
         build = find_build(executable)

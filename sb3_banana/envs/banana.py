@@ -1,20 +1,19 @@
 """``Banana-v0``."""
 
 import inspect
-import math
 import operator
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_banana import checks
 from sb3_banana.envs.backends import VARIABLES, Backend, RealPlayer, Simulator, choose_backend
-from sb3_banana.envs.symmetry import ray_symmetry
+from sb3_banana.envs.symmetry import Symmetry, ray_symmetry
 from sb3_banana.sim import scene
 from sb3_banana.sim.scene import Action
 from sb3_banana.sim.world import World
@@ -23,7 +22,7 @@ from sb3_banana.unity.player import Launch, PlayerError
 if TYPE_CHECKING:
     from sb3_banana.rendering.viewer import Viewer
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT, MAX_TIMEOUT = 60.0, 1e9  # seconds
 CAMERA_RELAUNCH_EPISODES = 25  # VisualBanana never frees a frame's texture, so its memory grows with every step
 SIMULATOR_OPTIONS = ("bite_slowdown", "wall_friction")
 
@@ -39,21 +38,21 @@ def ray_space() -> spaces.Box:
 
 
 @dataclass(frozen=True)
-class Senses:
-    """What an environment observes. A subclass of ``BananaEnv`` changes that by overriding ``_senses``.
+class ObservationSpec:
+    """What an environment observes. A subclass of ``BananaEnv`` returns its own from ``_observation_spec``.
 
     :param space: The observation space.
-    :param of_world: The observation of a simulated scene.
-    :param of_frame: The observation made from a real player's camera frame, 84 x 84 x 3 uint8. ``None`` for rays.
+    :param from_world: Makes the observation from a simulated scene.
+    :param from_frame: Makes it from a real player's camera frame, 84 x 84 x 3 uint8. ``None`` for rays.
     :param symmetry: Becomes the environment's ``mirror_symmetry``.
-    :param variable: The environment variable that holds the default of ``executable``.
+    :param player_variable: The environment variable that holds the default of ``executable``.
     """
 
     space: spaces.Box
-    of_world: Callable[[World], np.ndarray]
-    of_frame: Callable[[np.ndarray], np.ndarray] | None
-    symmetry: Any
-    variable: str
+    from_world: Callable[[World], np.ndarray]
+    from_frame: Callable[[np.ndarray], np.ndarray] | None
+    symmetry: Symmetry
+    player_variable: str
 
 
 class BananaEnv(gym.Env[np.ndarray, Any]):
@@ -94,46 +93,50 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         if unknown:
             raise ValueError(f"Unknown options {unknown}. The options are {', '.join(self._option_names())}.")
         physics = {"bite_slowdown": bite_slowdown, "wall_friction": wall_friction}
-        switches = {name: value for name, value in physics.items() if value is not None}
-        _check_options(render_mode, timeout, relaunch_every, switches)
-        senses = self._senses()
+        switches = {name: checks.switch(name, value) for name, value in physics.items() if value is not None}
+        if render_mode is not None:
+            checks.choice("render_mode", render_mode, self.metadata["render_modes"])
+        timeout = checks.number("timeout", timeout, 0, MAX_TIMEOUT, above=True)
+        if relaunch_every is not None:
+            relaunch_every = checks.whole_number("relaunch_every", relaunch_every, 0)
+        observed = self._observation_spec()
         self.render_mode = render_mode
-        self.observation_space = senses.space
-        self.mirror_symmetry = senses.symmetry
+        self.observation_space = observed.space
+        self.mirror_symmetry: Symmetry | None = observed.symmetry
         self.world: World | None = None  # stays None on a real player
         self.viewer: Viewer | None = None
         self._n_actions = len(Action)
         self.is_banana = True  # an ML-Agents 1.x player may hold another task
         self._seeded = self._playing = False
 
-        name, build = choose_backend(executable, backend, senses.variable)
+        name, build = choose_backend(executable, backend, observed.player_variable)
         self._backend: Backend
         if build is None:
             self.world = World(**switches)
-            self._backend = Simulator(self.world, senses.of_world)
+            self._backend = Simulator(self.world, observed.from_world)
         elif switches:
             raise SimulatorOnlyError(
                 f"Only the simulator takes {' and '.join(switches)}, but the player {build.executable} was chosen. "
                 "Leave out the option, or pass backend='simulator' and no executable."
             )
         else:
-            camera = senses.of_frame is not None
+            camera = observed.from_frame is not None
             if relaunch_every is None:
                 relaunch_every = CAMERA_RELAUNCH_EPISODES if camera else 0
-            launch = Launch(build.executable, camera, watch=render_mode == "human", timeout=float(timeout))
-            self._backend = player = RealPlayer(name, launch, relaunch_every, senses.of_frame or np.asarray)
-            if not camera and (player.observation_shape, player.n_actions) != (senses.space.shape, len(Action)):
+            launch = Launch(build.executable, camera, watch=render_mode == "human", timeout=timeout)
+            self._backend = player = RealPlayer(name, launch, relaunch_every, observed.from_frame or np.asarray)
+            if not camera and (player.observation_shape, player.n_actions) != (observed.space.shape, len(Action)):
                 self._take_spaces_from(player)
         self.action_space = spaces.Discrete(self._n_actions)
 
         has_own_window = build is not None and render_mode == "human"
         if render_mode is not None and self.is_banana and not has_own_window:
-            from sb3_banana.rendering import viewer  # training without pictures need not load what draws them
+            from sb3_banana.rendering import viewer  # imported late, because most runs draw nothing
 
             self.viewer = viewer.Viewer(render_mode, self.world)
 
-    def _senses(self) -> Senses:
-        return Senses(ray_space(), World.observe, None, ray_symmetry(), VARIABLES["Banana-v0"])
+    def _observation_spec(self) -> ObservationSpec:
+        return ObservationSpec(ray_space(), World.observe, None, ray_symmetry(), VARIABLES["Banana-v0"])
 
     @classmethod
     def _option_names(cls) -> list[str]:
@@ -142,7 +145,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         return list(dict.fromkeys(option.name for option in options if option.kind != option.VAR_KEYWORD))
 
     def _take_spaces_from(self, player: RealPlayer) -> None:
-        """Of another task, we know the observations and actions only by number."""
+        """For a player with another task, where only the numbers of observed values and of actions are known."""
         self.observation_space = spaces.Box(-np.inf, np.inf, player.observation_shape, np.float32)
         self._n_actions = player.n_actions
         self.mirror_symmetry = None
@@ -176,13 +179,13 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self._playing:
             raise gym.error.ResetNeeded("No episode is under way: call reset() before step().")
-        observation, reward, terminated, truncated, info = self._backend.step(self._checked(action))
+        observation, reward, terminated, truncated, info = self._backend.step(self._check_action(action))
         self._playing = not (terminated or truncated)
         if self.viewer is not None:
             self.viewer.advance(observation, reward)
         return observation, reward, terminated, truncated, info if self.is_banana else {}
 
-    def _checked(self, action: Any) -> int:
+    def _check_action(self, action: Any) -> int:
         try:
             index = operator.index(action)
         except TypeError:
@@ -204,16 +207,3 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self._backend.close()
         if self.viewer is not None:
             self.viewer.close()
-
-
-def _check_options(render_mode: object, timeout: Any, relaunch_every: Any, switches: dict[str, bool]) -> None:
-    if render_mode not in (None, *BananaEnv.metadata["render_modes"]):
-        raise ValueError(f"render_mode must be 'human', 'rgb_array' or None, not {render_mode!r}.")
-    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not 0 < float(timeout) < math.inf:
-        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-    is_count = isinstance(relaunch_every, Integral) and not isinstance(relaunch_every, bool)
-    if relaunch_every is not None and not (is_count and relaunch_every >= 0):
-        raise ValueError(f"relaunch_every must be a number of episodes, or 0 for never, not {relaunch_every!r}.")
-    for name, value in switches.items():
-        if not isinstance(value, bool):
-            raise ValueError(f"{name} must be True or False, not {value!r}.")

@@ -1,19 +1,20 @@
 """``VisualBanana-v0``."""
 
 import io
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
-from sb3_banana.envs.banana import BananaEnv, Senses
+from sb3_banana import checks
+from sb3_banana.envs.backends import VARIABLES
+from sb3_banana.envs.banana import BananaEnv, ObservationSpec
 from sb3_banana.envs.symmetry import MIRRORED_ACTIONS, Symmetry
 from sb3_banana.sim.camera import PLAYER_FRAME_SIZE, photograph, shrink
 from sb3_banana.sim.world import World
 
-# SB3 takes an image's shortest axis for its channels, and the usual stack of four frames has 12.
+# SB3 assumes that an image's shortest axis holds its channels, and the usual stack of four frames has 12 channels.
 MIN_FRAME_SIZE = 13
 
 
@@ -39,28 +40,26 @@ class VisualBananaEnv(BananaEnv):
         jpeg_quality: int | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(below_horizon, bool):
-            raise ValueError(f"below_horizon must be True or False, not {below_horizon!r}.")
-        self.frame_size = _whole_number("frame_size", frame_size, MIN_FRAME_SIZE, PLAYER_FRAME_SIZE)
-        self.below_horizon = below_horizon
-        self.jpeg_quality = None if jpeg_quality is None else _whole_number("jpeg_quality", jpeg_quality, 1, 100)
+        self.frame_size = checks.whole_number("frame_size", frame_size, MIN_FRAME_SIZE, PLAYER_FRAME_SIZE)
+        self.below_horizon = checks.switch("below_horizon", below_horizon)
+        self.jpeg_quality = None if jpeg_quality is None else checks.whole_number("jpeg_quality", jpeg_quality, 1, 100)
         super().__init__(render_mode, **options)
 
-    def _senses(self) -> Senses:
+    def _observation_spec(self) -> ObservationSpec:
         size = self.frame_size
-        return Senses(
+        return ObservationSpec(
             space=spaces.Box(0, 255, (size, size, 3), np.uint8),
-            of_world=self._photograph,
-            of_frame=self._reduce,
+            from_world=self._photograph,
+            from_frame=self._crop_and_shrink,
             symmetry=Symmetry(np.arange(size)[::-1].copy(), np.ones(size, np.float32), MIRRORED_ACTIONS),
-            variable="SB3_BANANA_VISUAL_EXECUTABLE",
+            player_variable=VARIABLES["VisualBanana-v0"],
         )
 
     def _photograph(self, world: World) -> np.ndarray:
         frame = photograph(world)
-        return self._reduce(frame if self.jpeg_quality is None else through_jpeg(frame, self.jpeg_quality))
+        return self._crop_and_shrink(frame if self.jpeg_quality is None else through_jpeg(frame, self.jpeg_quality))
 
-    def _reduce(self, frame: np.ndarray) -> np.ndarray:
+    def _crop_and_shrink(self, frame: np.ndarray) -> np.ndarray:
         if self.below_horizon:
             frame = frame[len(frame) // 2 :]
         return frame if frame.shape == self.observation_space.shape else shrink(frame, self.frame_size)
@@ -70,9 +69,3 @@ def through_jpeg(frame: np.ndarray, quality: int) -> np.ndarray:
     file = io.BytesIO()
     Image.fromarray(frame).save(file, "JPEG", quality=quality)
     return np.array(Image.open(file))
-
-
-def _whole_number(name: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise ValueError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
-    return int(value)

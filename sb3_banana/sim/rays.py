@@ -1,4 +1,4 @@
-"""What the agent senses: seven horizontal sphere casts, and its own velocity.
+"""The vector observation: seven horizontal sphere casts, and its own velocity.
 
 Sweeping a sphere against a shape is the same as casting a thin ray against that shape grown by the sphere's radius.
 """

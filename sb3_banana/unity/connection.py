@@ -1,4 +1,4 @@
-"""A running player and the messages to and from it. No wait here is endless."""
+"""A running player and the messages to and from it. Every wait has a timeout."""
 
 import os
 import time

@@ -77,7 +77,7 @@ class MlAgentsPlayer:
         self._behavior: str | None = None
         self._connection = Connection(launch, "mlagents", UnityMessageProto)
         try:
-            with self._blaming_the_player():
+            with self._as_player_errors():
                 self._unity = _Environment(self._connection, self._seed)
             self._first_observation: np.ndarray | None = self._start_episode()
         except BaseException:
@@ -92,7 +92,7 @@ class MlAgentsPlayer:
         return self._start_episode() if first is None else first
 
     def step(self, action: int) -> Step:
-        with self._blaming_the_player():
+        with self._as_player_errors():
             self._unity.set_actions(self._behavior, ActionTuple(discrete=np.array([[action]], np.int32)))
             self._unity.step()
             deciding, ended = self._wait_for_agent(accept_end=True)
@@ -108,7 +108,7 @@ class MlAgentsPlayer:
         self._connection.close()
 
     def _start_episode(self) -> np.ndarray:
-        with self._blaming_the_player():
+        with self._as_player_errors():
             self._unity.reset()
             deciding, _ = self._wait_for_agent(accept_end=False)
             self._agent_id = deciding.agent_id[0]  # an agent gets a new one with each episode
@@ -123,7 +123,7 @@ class MlAgentsPlayer:
                 raise self._connection.failure(f"has several behaviors ({', '.join(behaviors)})", SUPPORTED)
             if behaviors:
                 if self._behavior is None:
-                    self._adopt(behaviors[0])
+                    self._check_behavior(behaviors[0])
                 deciding, ended = self._unity.get_steps(self._behavior)
                 if len(deciding) > 1:
                     raise self._connection.failure(f"has {len(deciding)} agents", SUPPORTED)
@@ -136,7 +136,7 @@ class MlAgentsPlayer:
                 )
             self._unity.step()
 
-    def _adopt(self, behavior: str) -> None:
+    def _check_behavior(self, behavior: str) -> None:
         failure = self._connection.failure
         spec = self._unity.behavior_specs[behavior]
         continuous, branches = spec.action_spec.continuous_size, spec.action_spec.discrete_branches
@@ -163,7 +163,7 @@ class MlAgentsPlayer:
         return np.concatenate([sensor[0].ravel() for sensor in steps.obs])
 
     @contextmanager
-    def _blaming_the_player(self) -> Iterator[None]:
+    def _as_player_errors(self) -> Iterator[None]:
         """The package checks what a player sends, but raises errors of many types, and none names the player."""
         try:
             yield

@@ -1,4 +1,4 @@
-"""A player's process: its own working folder, its log, and its certain end."""
+"""A player's process: it gets a working folder and a log of its own, and never outlives Python."""
 
 import contextlib
 import os

@@ -16,14 +16,14 @@ N_RAYS = len(scene.RAY_BEARINGS)
 
 DEPTH = 0.9  # from where a ray's sphere stops to about the middle of the banana
 SAME_BANANA = 2.8  # hits this near to a mark count as that banana's
-MOST_HITS = 6  # the mean over more would stop following the nearer, better views
+MOST_HITS = 6  # a mark is the mean of this many hits at most, so that later, nearer views still move it
 SEEN_THROUGH = 0.35  # a ray that passes a mark this closely would have hit its banana
 BITE = 3.5  # how far from the agent the mark of an eaten banana can be
 
 
 @compiled
 def nearest_mark(marks: np.ndarray, colour: float, x: float, z: float, within: float) -> int:
-    """Its row, or -1."""
+    """The row of the nearest mark of this colour within reach, or -1 if there is none."""
     nearest, least = -1, within**2
     for row in range(len(marks)):
         if marks[row, COLOUR] == colour:

@@ -53,7 +53,7 @@ def describe_best(bananas: np.ndarray, ranks: np.ndarray, values: np.ndarray) ->
 
 @compiled
 def threats(bananas: np.ndarray) -> np.ndarray:
-    """How soon the agent could run into each."""
+    """A rank for each blue banana: the sooner the agent could run into it, the higher."""
     ranks = np.empty(len(bananas))
     for row in range(len(bananas)):
         ranks[row] = leg_discount(bananas[row, DISTANCE], math.atan2(bananas[row, RIGHT], bananas[row, AHEAD]))
@@ -71,7 +71,7 @@ def describe_lanes(marks: np.ndarray, pose: np.ndarray, values: np.ndarray) -> N
             for lane in range(N_LANES):
                 along = right * LANE_SINES[lane] + ahead * LANE_COSINES[lane]
                 beside = (right * LANE_COSINES[lane] - ahead * LANE_SINES[lane]) / (LANE_WIDTH + spread * abs(along))
-                values[lane] += worth / (1.0 + beside**4) if along > 1e-3 else 0.0  # not on rounding, at right angles
+                values[lane] += worth / (1.0 + beside**4) if along > 1e-3 else 0.0  # 1e-3 guards against rounding
     for lane in range(N_LANES):
         values[lane] = min(max(2.0 * values[lane], -3.0), 3.0)
 

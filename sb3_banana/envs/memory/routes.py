@@ -15,7 +15,7 @@ RIGHT, AHEAD, DISTANCE = range(3)
 TOP_SPEED = 1.1  # units per step
 BANANA_REACH = 1.3  # a banana is eaten about this far before its mark
 STEPS_PER_RADIAN = 2.2  # 1.9 to turn, and a little to get up to speed again
-STEPS_TO_REVERSE = 3.5  # also stands for the price of driving blind
+STEPS_TO_REVERSE = 3.5  # includes a penalty, because the agent cannot see behind it
 DISCOUNT_PER_STEP = 0.95
 BEYOND = 0.8  # about what the unknown bananas at the end of a route are worth
 
