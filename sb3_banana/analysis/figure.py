@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sb3_banana.analysis.comparison import Groups, solving_episodes
-from sb3_banana.analysis.runs import WINDOW, Run, moving_mean
+from sb3_banana.analysis.runs import Run
+from sb3_banana.analysis.statistics import bootstrap_interval
+from sb3_banana.solving import WINDOW, moving_mean
 
-_BAND_POINTS = 1000
-_BAND_RESAMPLES = 2000
+_BAND_POINTS = 400
 
 
 @rc_context({"text.parse_math": False})  # a $ in a label is a dollar
@@ -91,12 +92,4 @@ def _padded(series: list[np.ndarray]) -> np.ndarray:
 
 def bootstrap_band(curves: np.ndarray) -> np.ndarray:
     """(2, episodes): the 95% interval of the mean of (runs, episodes), over the runs that reached each episode."""
-    band = np.empty((2, curves.shape[1]))
-    generator = np.random.default_rng(0)
-    counts = np.isfinite(curves).sum(axis=0)
-    for count in np.unique(counts):
-        stretch = curves[:, counts == count]
-        weights = generator.multinomial(count, np.full(count, 1 / count), _BAND_RESAMPLES) / count
-        means = weights @ stretch[np.isfinite(stretch[:, 0])]
-        band[:, counts == count] = np.quantile(means, [0.025, 0.975], axis=0)
-    return band
+    return np.transpose([bootstrap_interval(seeds[np.isfinite(seeds)], resamples=2000) for seeds in curves.T])

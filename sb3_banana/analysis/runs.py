@@ -1,14 +1,15 @@
 """Reading the episodes of training runs from SB3's monitor files."""
 
-import csv
 import json
-import math
 from dataclasses import dataclass, field
+from io import StringIO
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 
 from sb3_banana.agents.zoo_files import read_zoo_file
 from sb3_banana.solving import WINDOW, solving_episode
@@ -100,45 +101,32 @@ def _read_monitor(path: Path) -> tuple[dict[str, Any], np.ndarray]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not a monitor file in UTF-8. If it was edited, save it as UTF-8.") from error
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip(", \t")]
-    # The file of a run that is under way, or was killed, can stop anywhere in its last line.
-    unended = lines[-1][0] if lines and lines[-1][0] == text.count("\n") + 1 else None
-    header: dict[str, Any] = {}
-    columns: list[str] = []
-    episodes: list[tuple[float, float, float]] = []
-    for number, line in lines:
-        try:
-            if line.startswith("#") and not columns:  # further down, it is a spreadsheet's #VALUE!
-                header = json.JSONDecoder().raw_decode(line[1:].strip())[0] if "{" in line else header
-            elif not columns:
-                columns = _read_columns(line)
-            else:
-                score, length, seconds = _read_episode(line, columns)
-                ended = float(header.get("t_start") or 0) + seconds
-                # A time that was cut short would move the episode up among those of the other environments.
-                episodes.append((score, length, max(ended, episodes[-1][2]) if episodes else ended))
-        except (ValueError, csv.Error) as error:
-            if number != unended or not (header or columns or line.startswith("#")):
-                raise ValueError(f"{path}, line {number}: {error}. The line is {line[:80]!r}.") from error
-    return header, np.array(episodes, dtype=float).reshape(-1, 3)
+    comments = "".join(takewhile(lambda line: line.strip(", \t\n")[:1] in ("", "#"), StringIO(text)))
+    table = text.removeprefix(comments)
+    if "r,l,t".startswith(table):  # the run has only just begun
+        return {}, np.empty((0, 3))
+    try:
+        header = json.JSONDecoder().raw_decode(comments, comments.index("{"))[0] if "{" in comments else {}
+        episodes = _read_episodes(table, first_line=comments.count("\n") + 1)
+    except ValueError as error:
+        raise ValueError(f"{path}, {error}") from error
+    # A time that was cut short would move the episode up among those of the other environments.
+    episodes[:, 2] = float(header.get("t_start") or 0) + np.maximum.accumulate(episodes[:, 2])
+    return header, episodes
 
 
-def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
-
-
-def _read_columns(line: str) -> list[str]:
-    columns = [name.lower() for name in _cells(line)]
-    if any(columns.count(name) != 1 for name in _COLUMNS):
-        raise ValueError("expected a monitor file's column names r,l,t, separated by commas")
-    return columns
-
-
-def _read_episode(line: str, columns: list[str]) -> tuple[float, float, float]:
-    cells = _cells(line)
-    if len(cells) < len(columns) or any(cells[len(columns) :]):
-        raise ValueError(f"expected {len(columns)} values, not {len(cells)}")
-    score, length, seconds = (float(cells[columns.index(name)]) for name in _COLUMNS)
-    if not math.isfinite(score + length + seconds):
-        raise ValueError("expected finite numbers")
-    return score, length, seconds
+def _read_episodes(table: str, first_line: int) -> np.ndarray:
+    names = [name.strip().lower() for name in pd.read_csv(StringIO(table), nrows=0, skipinitialspace=True)]
+    if any(names.count(name) != 1 for name in _COLUMNS):
+        raise ValueError(f"line {first_line}: expected a monitor file's column names r,l,t, separated by commas.")
+    options = {"dtype": str, "skipinitialspace": True, "skip_blank_lines": False}  # blank rows keep the line numbers
+    rows = pd.read_csv(StringIO(table), names=range(2 * len(names)), **options)[1:].dropna(how="all")
+    episodes = rows[[names.index(name) for name in _COLUMNS]].apply(pd.to_numeric, errors="coerce").astype(float)
+    is_whole = np.isfinite(episodes).all(axis=1) & rows.iloc[:, len(names) :].isna().all(axis=1)
+    for row in rows.index[~is_whole][:1]:
+        if row < table.count("\n"):  # the file of a run that is under way can stop anywhere in its last line
+            line = table.split("\n")[row]
+            count = line.count(",") + 1
+            expected = "finite numbers" if count == len(names) else f"{len(names)} values, not {count}"
+            raise ValueError(f"line {first_line + row}: expected {expected}. The line is {line[:80]!r}.")
+    return episodes[is_whole].to_numpy(copy=True)

@@ -16,14 +16,16 @@ def t_interval(values: ArrayLike) -> tuple[float, float] | None:
     return float(sample.mean() - half_width), float(sample.mean() + half_width)
 
 
-def bootstrap_interval(values: ArrayLike, statistic: Callable[..., np.ndarray] = np.mean) -> tuple[float, float]:
+def bootstrap_interval(
+    values: ArrayLike, statistic: Callable = np.mean, resamples: int = 10_000
+) -> tuple[float, float]:
     """The percentile bootstrap interval for a statistic of seeds. The same values always give the same interval.
 
     :param values: May hold infinity, for a run that never got there, if the statistic is a median.
     :param statistic: Takes an array and ``axis``.
     """
     sample = np.sort(np.asarray(values, dtype=float))
-    resamples = np.random.default_rng(0).choice(sample, (10_000, len(sample)))
+    draws = np.random.default_rng(0).choice(sample, (resamples, len(sample)))
     # scipy.stats.bootstrap interpolates between order statistics, which turns infinity into NaN.
-    low, high = np.quantile(statistic(resamples, axis=1), [0.025, 0.975], method="nearest")
+    low, high = np.quantile(statistic(draws, axis=1), [0.025, 0.975], method="nearest")
     return float(low), float(high)
