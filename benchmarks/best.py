@@ -13,9 +13,10 @@ import numpy as np
 from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import make_env
 from sb3_banana.agents.models import load_model
+from sb3_banana.analysis.episodes import Episode, play_together
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.analysis.statistics import t_interval
-from sb3_banana.sim.scene import EPISODE_STEPS, Action
+from sb3_banana.sim.scene import Action
 
 MEMORY, PLAIN = "BananaMemory-v0", "Banana-v0"
 SEEDS = range(1, 6)  # tuning trained with seeds from 100, and evaluated from 900,000
@@ -31,17 +32,12 @@ def best_runs(folder: Path, env_id: str) -> list[Path]:
 def play_greedily(run: Path, **options: Any) -> tuple[float, int]:
     """The final weights' mean score over the evaluation seeds, and the number of episodes with a stall."""
     model = load_model(run)
-    envs = [make_env(model, backend="simulator", **options) for _ in EVALUATION_SEEDS]
-    observations = [env.reset(seed=seed)[0] for env, seed in zip(envs, EVALUATION_SEEDS, strict=True)]
-    total, turns, stalled = 0.0, np.zeros(len(envs), int), np.zeros(len(envs), bool)
-    for _ in range(EPISODE_STEPS):
-        actions = model.predict(np.array(observations), deterministic=True)[0]
+    episodes = [Episode(make_env(model, backend="simulator", **options), seed) for seed in EVALUATION_SEEDS]
+    turns, stalled = np.zeros(len(episodes), int), np.zeros(len(episodes), bool)
+    for actions in play_together(model, episodes):
         turns = np.where(np.isin(actions, (Action.LEFT, Action.RIGHT)), turns + 1, 0)
         stalled |= turns >= STALL
-        steps = [env.step(action) for env, action in zip(envs, actions.tolist(), strict=True)]
-        observations = [step[0] for step in steps]
-        total += sum(float(step[1]) for step in steps)
-    return total / len(envs), int(stalled.sum())
+    return float(np.mean([episode.score for episode in episodes])), int(stalled.sum())
 
 
 def summary(scores: Any) -> list[str]:
@@ -77,11 +73,10 @@ def play_in_a_row(run: Path, seed: int, **options: Any) -> float:
     """Only the first episode is seeded, since a player must be launched anew for each seed."""
     model, total = load_model(run), 0.0
     with make_env(model, **options) as env:
-        for episode in range(STAND_IN_EPISODES):
-            observation, _ = env.reset(seed=None if episode else seed)
-            for _ in range(EPISODE_STEPS):
-                observation, reward, *_ = env.step(model.predict(observation, deterministic=True)[0])
-                total += float(reward)
+        for number in range(STAND_IN_EPISODES):
+            episode = Episode(env, None if number else seed)
+            list(play_together(model, [episode]))
+            total += episode.score
     return total / STAND_IN_EPISODES
 
 

@@ -1,11 +1,13 @@
 """Importing the ``checkpoint.pth`` that the Udacity course's agents save."""
 
 import pickle
-import re
+import pickletools
 import warnings
+import zipfile
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -107,27 +109,30 @@ def _load(path: Path) -> Any:
         raise FileNotFoundError(f"No file {path}.")
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_BYTES // 10**6} MB that a checkpoint may be.")
-    try:
-        with th.serialization.safe_globals(_data_types()), warnings.catch_warnings(record=True) as remarks:
-            warnings.simplefilter("always")  # about pickle protocols and storage types of old releases
+    with th.serialization.safe_globals(_data_types()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about pickle protocols and storage types of old releases
+        try:
             return th.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # on a damaged file, torch raises errors of almost any type
-        refusal = str(error) if isinstance(error, pickle.UnpicklingError) else ""
-        protocol = re.search(r"pickle protocol (\d+)", " ".join(str(remark.message) for remark in remarks))
-        if protocol and "Unsupported operand" in refusal:
-            raise ValueError(
-                f"Cannot import {path}: it uses pickle protocol {protocol[1]}, which torch cannot read safely. "
-                "Save it again with torch.save(network.state_dict(), PATH), and no pickle_protocol."
-            ) from error
-        if needed := re.search(r"(?:GLOBAL |but got <class ')([\w.]+)", refusal):
-            raise ValueError(
-                f"Cannot import {path}: it holds a pickled module or other Python object ({needed[1]}), and loading "
-                "that could run code. Where its class is defined, write torch.save(network.state_dict(), PATH)."
-            ) from error
-        raise ValueError(
-            f"Cannot import {path}: it is not a state dict written by torch.save, or it is truncated. "
-            "(A Stable-Baselines3 zip needs no import.)"
-        ) from error
+        except Exception as error:  # on a damaged file, torch raises errors of almost any type
+            raise ValueError(f"Cannot import {path}: {_why_unreadable(path, error)}") from error
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    with suppress(Exception), path.open("rb") as file:
+        # The pickles are only scanned, to see that they are whole. Torch's older format has three before the content.
+        is_zip = zipfile.is_zipfile(path)
+        pickles: Any = [(next(zipfile.Path(path).iterdir()) / "data.pkl").read_bytes()] if is_zip else [file] * 4
+        protocol: Any = max(arg or 0 for one in pickles for op, arg, _ in pickletools.genops(one) if op.name == "PROTO")
+        advice = "Save it again with torch.save(network.state_dict(), PATH), and no other argument."
+        if protocol > 3:
+            return f"it uses pickle protocol {protocol}, which torch cannot read safely. {advice}"
+        if isinstance(error, pickle.UnpicklingError):
+            names = sorted(th.serialization.get_unsafe_globals_in_checkpoint(path)) if is_zip else []
+            held = "a pickled module or other Python object" + (f" ({', '.join(names)})" if names else "")
+            return f"it holds {held}, and loading that could run code. {advice}"
+    return (
+        "it is not a state dict written by torch.save, or it is truncated. (A Stable-Baselines3 zip needs no import.)"
+    )
 
 
 def _data_types() -> list[Any]:

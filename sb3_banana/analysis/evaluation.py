@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +10,10 @@ import torch as th
 from rich.console import Console
 from rich.progress import track
 
+from sb3_banana import checks
 from sb3_banana.agents.environment import make_env
 from sb3_banana.agents.models import ModelSource, load_model
+from sb3_banana.analysis.episodes import Episode, play_together
 from sb3_banana.analysis.statistics import t_interval
 
 MAX_EPISODES = 1_000_000
@@ -46,15 +47,6 @@ class Evaluation:
     episode_seeds: list[int | None]
 
 
-@dataclass
-class _Episode:
-    env: gym.Env
-    observation: Any
-    coin: np.random.Generator
-    score: float = 0.0
-    last_info: dict[str, Any] | None = None  # set when the episode ends
-
-
 def evaluate(
     model: ModelSource,
     episodes: int = 100,
@@ -73,9 +65,10 @@ def evaluate(
     :param env_id: The environment, for a model that does not name it.
     :param env_kwargs: Options for the environment, such as ``executable``.
     """
-    _check_arguments(episodes, seed, epsilon)
+    episodes = checks.whole_number("episodes", checks.number("episodes", episodes, 1, MAX_EPISODES), 1)
+    seed, epsilon = checks.whole_number("seed", seed, 0), checks.number("epsilon", epsilon, 0, 1)
     agent = load_model(model)
-    draws = (np.random.SeedSequence(int(seed)).generate_state(episodes) >> 1).tolist()  # players take 31 bits
+    draws = (np.random.SeedSequence(seed).generate_state(episodes) >> 1).tolist()  # players take 31 bits
     with ExitStack() as open_envs:
         first = open_envs.enter_context(make_env(agent, env_id, **env_kwargs))
         backend = getattr(first.unwrapped, "backend", None)
@@ -86,21 +79,17 @@ def evaluate(
         if batch == _BATCH:  # threads gain nothing on small products, and crawl when a training shares the cores
             open_envs.callback(th.set_num_threads, th.get_num_threads())
             th.set_num_threads(1)
-        envs = [first]
-        envs += [
-            open_envs.enter_context(make_env(agent, env_id, **env_kwargs)) for _ in range(min(batch, episodes) - 1)
-        ]
+        more = range(min(batch, episodes) - 1)
+        envs = [first, *(open_envs.enter_context(make_env(agent, env_id, **env_kwargs)) for _ in more)]
         console = Console(stderr=True)
         hidden = not (progress_bar and (console.is_terminal or console.is_jupyter))
         scores, counts = [], []
         for start in track(range(0, episodes, batch), "Evaluating", console=console, transient=True, disable=hidden):
-            playing = [
-                _Episode(env, env.reset(seed=seeds[index])[0], np.random.default_rng(draws[index]))
-                for env, index in zip(envs, range(start, episodes), strict=False)
-            ]
-            _play(agent, playing, batch, epsilon)
+            playing = list(map(Episode, envs, seeds[start : start + batch]))
+            coins = list(map(np.random.default_rng, draws[start : start + batch]))
+            list(play_together(agent, playing, epsilon, coins, batch))
             scores += [episode.score for episode in playing]
-            counts += [episode.last_info or {} for episode in playing]
+            counts += [episode.info for episode in playing]
     spec = first.unwrapped.spec
     assert spec is not None
     mean = float(np.mean(scores))
@@ -114,50 +103,17 @@ def evaluate(
         blue=_mean_count(counts, "blue"),
         env_id=spec.id,
         backend=backend,
-        seed=int(seed),
-        epsilon=float(epsilon),
+        seed=seed,
+        epsilon=epsilon,
         scores=scores,
         episode_seeds=seeds,
     )
-
-
-def _check_arguments(episodes: Any, seed: Any, epsilon: Any) -> None:
-    if not (isinstance(episodes, Integral) and 1 <= int(episodes) <= MAX_EPISODES):
-        raise ValueError(f"episodes must be a whole number from 1 to {MAX_EPISODES:,}, not {episodes!r}.")
-    if not (isinstance(seed, Integral) and int(seed) >= 0):
-        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-    if not (isinstance(epsilon, Real) and 0 <= float(epsilon) <= 1):
-        raise ValueError(f"epsilon must be from 0 to 1, not {epsilon!r}.")
 
 
 def _batch_size(env: gym.Env) -> int:
     if env.render_mode == "human":
         return 1
     return _BATCH if len(env.observation_space.shape or ()) == 1 else _IMAGE_BATCH
-
-
-def _play(model: Any, episodes: list[_Episode], batch: int, epsilon: float) -> None:
-    # Rounding in a matrix product depends on its shape, and one flipped action changes an episode.
-    # So the batch is always filled up, and a score does not depend on how many episodes were asked for.
-    rows = episodes + episodes[:1] * (batch - len(episodes))
-    space = model.action_space
-    while any(episode.last_info is None for episode in episodes):
-        actions, _ = model.policy.predict(_stack([row.observation for row in rows]), deterministic=True)
-        for episode, action in zip(episodes, actions.tolist(), strict=False):
-            if episode.last_info is not None:
-                continue
-            if epsilon and episode.coin.random() < epsilon:
-                action = int(space.start + episode.coin.integers(space.n))
-            episode.observation, reward, terminated, truncated, info = episode.env.step(action)
-            episode.score += float(reward)
-            if terminated or truncated:
-                episode.last_info = info
-
-
-def _stack(observations: list[Any]) -> Any:
-    if isinstance(observations[0], dict):
-        return {key: np.array([observation[key] for observation in observations]) for key in observations[0]}
-    return np.array(observations)
 
 
 def _mean_count(infos: list[dict[str, Any]], key: str) -> float | None:

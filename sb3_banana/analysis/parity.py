@@ -2,11 +2,13 @@
 
 import time
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from sb3_banana.analysis import episodes
 from sb3_banana.sim import scene
 
 RAY_TOLERANCE = 1e-3  # 0.05 units of distance; rounding alone stays below 1e-5
@@ -45,15 +47,12 @@ def random_actions(seed: int) -> list[int]:
 
 def play(env: gym.Env[np.ndarray, Any], seed: int | None, actions: list[int]) -> Episode:
     start = time.perf_counter()
-    observations, rewards = [env.reset(seed=seed)[0]], [0.0]
-    ready = time.perf_counter()
-    for action in actions:
-        observation, reward, terminated, truncated, _ = env.step(action)
-        observations.append(observation)
-        rewards.append(float(reward))
-        if terminated or truncated:
-            break
-    return Episode(np.array(observations), np.array(rewards), ready - start, time.perf_counter() - ready)
+    episode = episodes.Episode(env, seed)
+    observations, ready = [episode.observation], time.perf_counter()
+    for action in takewhile(lambda _: not episode.over, actions):
+        episode.step(action)
+        observations.append(episode.observation)
+    return Episode(np.array(observations), np.array([0, *episode.rewards]), ready - start, time.perf_counter() - ready)
 
 
 def compare(player: Episode, simulator: Episode) -> Parity:

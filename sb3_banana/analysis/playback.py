@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from sb3_banana import checks
 from sb3_banana.agents.models import q_values
+from sb3_banana.analysis.episodes import Episode, play_together
 from sb3_banana.envs.banana import BananaEnv
 
 
@@ -52,18 +54,12 @@ def play_episodes(
     """
     if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ()):
         raise ValueError("There is nothing to show: the environment must draw itself, with render_mode='rgb_array'.")
-    if not 0 <= epsilon <= 1:
-        raise ValueError(f"epsilon must be from 0 to 1, not {epsilon!r}.")
+    checks.number("epsilon", epsilon, 0, 1)
     coin = np.random.default_rng(seed)
-    for episode in count(1) if episodes is None else range(1, episodes + 1):
-        observation, _ = env.reset(seed=seed if episode == 1 else None)
-        score, over = 0.0, False
-        for steps in count():
-            values = q_values(model, observation)
-            moment = Moment(env, values, episode, steps, score, last=over or steps == max_steps)
-            yield moment
-            if moment.last:
+    for number in count(1) if episodes is None else range(1, episodes + 1):
+        episode = Episode(env, seed if number == 1 else None)
+        for steps, _ in enumerate(chain([None], play_together(model, [episode], epsilon, [coin]))):
+            last = episode.over or steps == max_steps
+            yield Moment(env, q_values(model, episode.observation), number, steps, episode.score, last)
+            if last:
                 break
-            action = coin.integers(len(values)) if coin.random() < epsilon else values.argmax()
-            observation, reward, terminated, truncated, _ = env.step(int(action))
-            score, over = score + float(reward), terminated or truncated

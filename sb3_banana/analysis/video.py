@@ -1,16 +1,15 @@
 """Frames to MP4 or GIF."""
 
-import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain, islice
+from contextlib import suppress
+from itertools import chain, islice, takewhile
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import BinaryIO
 
-import imageio.v2 as imageio
 import numpy as np
+from imageio_ffmpeg import get_ffmpeg_exe
 from PIL import Image
 
 from sb3_banana.files import atomic_write
@@ -38,29 +37,20 @@ def check_gif_length(frames: int) -> None:
         raise ValueError(f"A GIF can have at most {MAX_GIF_FRAMES} frames. Record less, or record to an .mp4.")
 
 
-@contextmanager
-def _without_fork() -> Iterator[None]:
-    """imageio starts ffmpeg with a ``preexec_fn``. That takes a real fork, in which a player's gRPC can crash."""
-    switch = "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"
-    before, os.environ[switch] = os.environ.get(switch), "1"
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(switch, None)
-        else:
-            os.environ[switch] = before
-
-
 def _encode_mp4(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> None:
-    options = ["-crf", "20", "-preset", "veryfast", "-movflags", "+faststart"]
-    with _without_fork(), tempfile.TemporaryDirectory() as folder:  # ffmpeg wants a file of its own
+    """Runs ffmpeg directly: imageio's writer ignores its failures, and starts it in a way that can crash gRPC."""
+    source = f"-loglevel error -xerror -f image2pipe -c:v ppm -framerate {fps} -i -"
+    output = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -crf 20 -preset veryfast -movflags +faststart"
+    with tempfile.TemporaryDirectory() as folder:  # ffmpeg wants a file of its own
         video = Path(folder, "video.mp4")
-        with imageio.get_writer(video, fps=fps, quality=None, macro_block_size=2, output_params=options) as writer:
-            for frame in frames:
-                writer.append_data(frame)
-        with video.open("rb") as encoded:
-            shutil.copyfileobj(encoded, file)
+        with Popen([get_ffmpeg_exe(), *source.split(), *output.split(), video], 0, stdin=PIPE, stderr=PIPE) as ffmpeg:
+            for frame in takewhile(lambda _: ffmpeg.poll() is None, frames):
+                with suppress(OSError):  # ffmpeg has ended, and says why below
+                    Image.fromarray(frame).convert("RGB").save(ffmpeg.stdin, "PPM")  # type: ignore[arg-type]
+            errors = ffmpeg.communicate()[1].decode(errors="replace").strip()
+        if ffmpeg.returncode or errors:
+            raise OSError(f"ffmpeg could not write the video in {folder} (exit code {ffmpeg.returncode}). {errors}")
+        file.write(video.read_bytes())
 
 
 def _encode_gif(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from sb3_banana import checks
+
 model_argument = click.argument("source", metavar="MODEL")
 env_option = click.option("--env", "env_id", metavar="ID", help="The environment, for a zip that does not name it.")
 seed_option = click.option(
@@ -17,6 +19,12 @@ epsilon_option = click.option(
 )
 executable_option = click.option(
     "--executable", type=click.Path(), help="A real Unity player to use in place of the simulator."
+)
+speed_option = click.option(
+    "--speed",
+    default=1.0,
+    callback=lambda context, option, speed: checks.number("--speed", speed, 0.1, 5),  # FloatRange would accept nan
+    help="Times real speed, from 0.1 to 5.  [default: 1]",
 )
 force_option = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 import click
 import gymnasium as gym
 
+from sb3_banana.analysis.episodes import Episode
 from sb3_banana.cli import _options
-from sb3_banana.cli._speed import speed_option
 
 if TYPE_CHECKING:
     from sb3_banana.rendering.viewer import Viewer
@@ -23,7 +23,7 @@ _HOW_TO_PLAY = "Collect yellow, avoid blue.   Arrows or W A S D: move   Enter: n
     default="Banana-v0",
     show_default=True,
 )
-@speed_option
+@_options.speed_option
 @_options.seed_option
 @_options.executable_option
 def play(env_id: str, speed: float, seed: int, executable: str | None) -> None:
@@ -46,14 +46,13 @@ def play(env_id: str, speed: float, seed: int, executable: str | None) -> None:
     ):
         if not env.get_wrapper_attr("is_banana"):
             raise ValueError("This player holds another task, and `play` can draw and steer only Banana.")
-        env.reset(seed=seed)
-        while _play_episode(env, env.get_wrapper_attr("viewer"), window):
-            env.reset()
+        episode = Episode(env, seed)
+        while _play_episode(episode, env.get_wrapper_attr("viewer"), window):
+            episode = Episode(env)
 
 
-def _play_episode(env: gym.Env, viewer: "Viewer", window: "Window") -> bool:
+def _play_episode(episode: Episode, viewer: "Viewer", window: "Window") -> bool:
     """Return whether the player wants another."""
-    score, over = 0.0, False
     frame = viewer.draw(notice=_HOW_TO_PLAY)
     while True:
         window.show(frame)
@@ -61,10 +60,9 @@ def _play_episode(env: gym.Env, viewer: "Viewer", window: "Window") -> bool:
         if window.closed or "return" in pressed or "enter" in pressed:
             return not window.closed
         keys = [key for key in window.held + pressed if key in _ACTIONS]
-        if keys and not over:
-            _, reward, terminated, truncated, _ = env.step(_ACTIONS[keys[-1]])
-            score, over = score + float(reward), terminated or truncated
-            if over:
-                click.echo(f"You scored {score:g}.")
-            ending = f"You scored {score:g}. A mean of 13 solves the task.   Enter: play again   Esc: quit"
-            frame = viewer.draw(notice=ending if over else "")
+        if keys and not episode.over:
+            episode.step(_ACTIONS[keys[-1]])
+            if episode.over:
+                click.echo(f"You scored {episode.score:g}.")
+            ending = f"You scored {episode.score:g}. A mean of 13 solves the task.   Enter: play again   Esc: quit"
+            frame = viewer.draw(notice=ending if episode.over else "")

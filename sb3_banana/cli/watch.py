@@ -7,7 +7,6 @@ import click
 
 from sb3_banana.cli import _options
 from sb3_banana.cli._report import plain_warnings
-from sb3_banana.cli._speed import speed_option
 
 if TYPE_CHECKING:
     from sb3_banana.analysis.playback import Moment
@@ -22,7 +21,7 @@ _SECONDS_BETWEEN_EPISODES = 1.5
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="An .mp4 or .gif to write in place of a window.")
 @click.option("-n", "--episodes", type=click.IntRange(min=1), help="How many.  [default: 1 in a video, else no end]")
 @click.option("--steps", type=click.IntRange(min=1), help="Cut each episode off after this many.")
-@speed_option
+@_options.speed_option
 @_options.seed_option
 @_options.epsilon_option
 @_options.executable_option

@@ -26,16 +26,12 @@ class View(Enum):
     ARENA = auto()
     RAYS = auto()
     CAMERA_FRAME = auto()
-    VALUES = auto()
 
 
 def choose_view(world: World | None, observation: np.ndarray) -> View:
     if world is not None:
         return View.ARENA
-    if observation.shape == (scene.OBSERVATION_SIZE,):
-        return View.RAYS
-    is_image = observation.dtype == np.uint8 and observation.ndim == 3 and observation.shape[2] in (1, 3)
-    return View.CAMERA_FRAME if is_image else View.VALUES
+    return View.RAYS if observation.ndim == 1 else View.CAMERA_FRAME
 
 
 def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = None, notice: str = "") -> np.ndarray:
@@ -50,10 +46,8 @@ def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = 
         views.draw_arena(canvas, world, snapshot)
     elif view is View.RAYS:
         views.draw_rays_alone(canvas, snapshot)
-    elif view is View.CAMERA_FRAME:
-        views.draw_camera_frame(canvas, snapshot.observation)
     else:
-        views.draw_values(canvas, snapshot.observation)
+        views.draw_camera_frame(canvas, snapshot.observation)
     canvas.clip = None
 
     if world is not None:

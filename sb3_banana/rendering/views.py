@@ -152,28 +152,6 @@ def draw_rays_alone(canvas: Canvas, snapshot: Snapshot) -> None:
 
 
 def draw_camera_frame(canvas: Canvas, frame: np.ndarray) -> None:
-    """Enlarge the agent's own frame, keeping its pixels and its proportions."""
-    image = Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame).convert("RGB")
-    scale = VIEW.width / max(image.size)
-    width, height = (max(1, round(side * scale)) for side in image.size)
-    enlarged = image.resize((width, height), Image.Resampling.NEAREST)
-    canvas.paste(enlarged, VIEW.left + (VIEW.width - width) // 2, VIEW.top + (VIEW.height - height) // 2)
-
-
-def draw_values(canvas: Canvas, observation: np.ndarray) -> None:
-    """An observation of unknown meaning, as one bar for each value."""
-    values = np.nan_to_num(observation.ravel().astype(float), posinf=0, neginf=0)
-    shown = values[:200]
-    title = f"The observation's {len(values)} values" + (
-        f" (the first {len(shown)})" if len(shown) < len(values) else ""
-    )
-    canvas.text(title, VIEW.left + 12, VIEW.top + 22, 13, FAINT_INK)
-    limit = max(1.0, np.abs(shown).max())
-    left, middle, reach = VIEW.left + 56, round(VIEW.centre[1]) + 12, 200
-    for level in (-1, 0, 1):
-        canvas.rectangle(Box(left, middle - level * reach, VIEW.right - 16 - left, 1), GRID)
-        canvas.text(f"{level * limit:.3g}", left - 6, middle - level * reach + 4, 11, FAINT_INK, align=1)
-    pitch = (VIEW.right - 16 - left) / len(shown)
-    for index, height in enumerate(np.round(reach * shown / limit).astype(int)):
-        bar = Box(round(left + index * pitch), middle - max(height, 0), max(1, round(0.7 * pitch)), abs(height) + 1)
-        canvas.rectangle(bar, WALL)
+    """Enlarge the agent's own square frame, without smoothing its pixels."""
+    enlarged = Image.fromarray(frame).resize((VIEW.width, VIEW.height), Image.Resampling.NEAREST)
+    canvas.paste(enlarged, VIEW.left, VIEW.top)

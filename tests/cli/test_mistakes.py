@@ -30,7 +30,7 @@ def test_only_force_overwrites(command):
         ("evaluate checkpoint.pth", "sb3-banana import"),
         ("evaluate run", "not the folder of a finished Zoo run"),
         ("evaluate ddqn --env CartPole-v1", "does not fit CartPole-v1"),
-        ("evaluate ddqn --epsilon nan", "epsilon must be from 0 to 1"),
+        ("evaluate ddqn --epsilon nan", "epsilon must be a number at least 0 and at most 1"),
         ("evaluate ddqn --executable missing", "missing"),
         ("plot missing", "No file or folder missing"),
         ("plot empty", "no monitor files"),

@@ -1,5 +1,4 @@
 import errno
-import os
 import subprocess
 from pathlib import Path
 
@@ -95,7 +94,7 @@ def test_a_player_is_recorded_without_a_fork(tmp_path, monkeypatch):
     monkeypatch.setattr(subprocess.Popen, "__init__", spy)
     result = cli("watch", "ddqn", "--steps", 2, "--executable", make_player(tmp_path, counting=True), "-o", "a.mp4")
     assert result.exit_code == 0 and Path("a.mp4").stat().st_size > 1000
-    assert hooks and not any(hooks) and "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT" not in os.environ
+    assert hooks and not any(hooks)
 
 
 @pytest.mark.parametrize(
@@ -145,8 +144,8 @@ def test_a_gif_of_unforeseen_length_stops_at_the_limit():
         ("watch ddqn -o a.avi", ".mp4 or .gif"),
         ("watch missing -o a.gif", "not a zip"),
         ("watch ddqn -n 4 -o a.gif", "at most 1000 frames"),
-        ("watch ddqn --speed nan -o a.gif", "from 0.1 to 5"),
-        ("watch ddqn --epsilon nan -o a.gif", "from 0 to 1"),
+        ("watch ddqn --speed nan -o a.gif", "at most 5"),
+        ("watch ddqn --epsilon nan -o a.gif", "at most 1"),
         ("watch ddqn --env CartPole-v1 -o a.gif", "does not fit"),
     ],
 )

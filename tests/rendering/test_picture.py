@@ -130,13 +130,6 @@ def test_a_real_players_camera_frame_fills_the_view(world):
     assert np.array_equal(inside(started(None, seen).render(), views.VIEW), enlarged)
 
 
-@pytest.mark.parametrize("size", [1, 53, 5000])
-def test_an_unknown_vector_becomes_bars_up_and_down(size):
-    up, down = (started(None, np.full(size, value)).draw(np.arange(7.0)) for value in (1.0, -1.0))
-    above = (views.VIEW.left + 56, views.VIEW.top + 150)
-    assert is_near(up, above, views.WALL) and not is_near(down, above, views.WALL)
-
-
 def test_the_best_action_has_the_longest_bar_and_the_only_coloured_one(world):
     np.testing.assert_allclose(picture.bar_lengths(np.array([-1.0, -3.0, -2.0, -1.5])), [1, 0.1, 0.55, 0.775])
     assert picture.bar_lengths(np.zeros(4)).tolist() == [1] * 4
