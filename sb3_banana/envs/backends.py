@@ -47,20 +47,20 @@ class Simulator:
 
     def __init__(self, world: World, observe: Callable[[World], np.ndarray] = World.observe) -> None:
         self.world = world
-        self.observe = observe
+        self.sense = observe  # pickled environments hold this name
 
     def reset(self, seed: int | None) -> np.ndarray:
         if self.world.steps == EPISODE_STEPS:
             self.world.reset()  # the real player draws an extra layout at the time limit, so skip one to match it
         self.world.reset(seed)
-        return self.observe(self.world)
+        return self.sense(self.world)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         world = self.world
         reward = world.step(action)
         truncated = world.steps == EPISODE_STEPS
         info = {"yellow": world.yellow_eaten, "blue": world.blue_eaten} if truncated else {}
-        return self.observe(world), reward, False, truncated, info
+        return self.sense(world), reward, False, truncated, info
 
     def close(self) -> None:
         pass
