@@ -1,4 +1,4 @@
-"""Finding a run's YAML, and reading it as its author meant it."""
+"""Finding, reading and checking the YAML file that holds a run's settings."""
 
 import difflib
 import inspect
@@ -29,7 +29,7 @@ def is_yaml(config: str) -> bool:
 
 
 def find_yaml(name: str) -> Path:
-    """The user's file or else, for a bare name, the preset."""
+    """The file at this path or, if there is none, the preset of this name."""
     if Path(name).is_file():
         return Path(name)
     if Path(name).name == name and (PRESETS / name).is_file():
@@ -38,8 +38,8 @@ def find_yaml(name: str) -> Path:
     raise FileNotFoundError(f"There is no file {name}, and no preset of that name. The presets are {presets}.")
 
 
-def check_yaml(path: Path, env_id: str, is_atari: bool = False) -> None:
-    """Refuse what a YAML reader would let pass with a guess: an empty value, or a key that is given twice."""
+def read_entry(path: Path, env_id: str, is_atari: bool = False) -> dict[str, Any]:
+    """The settings for an environment. Unlike a plain YAML reader, this refuses empty values and repeated keys."""
     if path.stat().st_size > MOST_YAML_BYTES:
         raise ValueError(f"{path} is larger than {MOST_YAML_BYTES:,} bytes, the limit for a file of settings.")
     try:
@@ -58,6 +58,7 @@ def check_yaml(path: Path, env_id: str, is_atari: bool = False) -> None:
         if isinstance(node, yaml.ScalarNode):
             raise ValueError(f"{path}, line {node.start_mark.line + 1}: indent {name} under its environment's name.")
     _check_values(path, entry)
+    return yaml.SafeLoader("").construct_document(entry)
 
 
 def _children(path: Path, mapping: yaml.MappingNode) -> dict[str, yaml.Node]:
@@ -80,10 +81,10 @@ def _check_values(path: Path, mapping: yaml.MappingNode) -> None:
             )
 
 
-def as_meant(value: Any) -> Any:
+def parse_numbers(value: Any) -> Any:
     """YAML reads ``5e-4``, ``1e5`` and ``None`` as text. Whole numbers become ``int``, which serves for floats too."""
     if isinstance(value, dict | list):
-        return _nested_as_meant(value)
+        return _parse_nested_numbers(value)
     if isinstance(value, str) and NUMBER.fullmatch(value):
         value = float(value)
     if isinstance(value, float) and value.is_integer():
@@ -91,17 +92,17 @@ def as_meant(value: Any) -> Any:
     return None if isinstance(value, str) and value == "None" else value
 
 
-def _nested_as_meant(value: Any) -> Any:
-    """These go to other people's code, so only what YAML misreads is changed: ``0.0`` and ``"007"`` stay."""
+def _parse_nested_numbers(value: Any) -> Any:
+    """Nested values go to code that may care about their type, so ``0.0`` and ``"007"`` are left as they are."""
     if isinstance(value, dict):
-        return {key: _nested_as_meant(item) for key, item in value.items()}
+        return {key: _parse_nested_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_nested_as_meant(item) for item in value]
-    return as_meant(value) if isinstance(value, str) and "e" in value.lower() else value
+        return [_parse_nested_numbers(item) for item in value]
+    return parse_numbers(value) if isinstance(value, str) and "e" in value.lower() else value
 
 
 def check_entry(entry: dict[str, Any], algorithm: type) -> None:
-    """Check what Zoo would stumble over before the algorithm could check it."""
+    """Refuse settings that would make Zoo fail with an obscure error before the algorithm can check them."""
     allowed = sorted({*_keywords(algorithm), *ZOO_KEYS} - {*ZOO_FLAGS})
     for name in entry:
         if name in ZOO_FLAGS:

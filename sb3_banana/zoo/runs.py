@@ -1,4 +1,4 @@
-"""What keeps a Zoo run's work from being lost."""
+"""Saving a Zoo run when it solves its task, fails or is stopped."""
 
 import json
 import signal
@@ -20,7 +20,7 @@ from sb3_banana.ddqn.saving import read_settings, unpickle
 WORKER_EXIT_SECONDS = 10
 
 
-class KeepSolved(BaseCallback):
+class SaveWhenSolved(BaseCallback):
     """Saves ``solved.zip`` and ``solved.json`` at the moment that the model solves its task."""
 
     model: DoubleDQN
@@ -49,7 +49,7 @@ def saving_on_failure(model: BaseAlgorithm, save: Callable[[], None]) -> Iterato
     """Call ``save`` if an error or SIGTERM ends the training. Ctrl-C is left to Zoo, which saves on it."""
     steps_before = model.num_timesteps
     try:
-        with _sigterm_as_exit():
+        with exit_on_sigterm():
             yield
     except (Exception, SystemExit) as failure:
         if model.num_timesteps != steps_before:
@@ -60,7 +60,7 @@ def saving_on_failure(model: BaseAlgorithm, save: Callable[[], None]) -> Iterato
 
 
 @contextmanager
-def _sigterm_as_exit() -> Iterator[None]:
+def exit_on_sigterm() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
         yield
         return
@@ -93,12 +93,12 @@ def changed_settings(saved_model: str, model: DoubleDQN, entry: dict[str, Any]) 
     """A line for each saved setting that Zoo has overwritten with the YAML's."""
     saved = read_settings(saved_model)
     for name in sorted(saved.keys() & {*entry, "n_envs"} - {"env_kwargs", "policy_kwargs"}):
-        before, now = _described(unpickle(saved, name)), _described(getattr(model, name))
+        before, now = _format_setting(unpickle(saved, name)), _format_setting(getattr(model, name))
         if before != now:
             yield f"Continuing with a changed setting: {name} was {before}, and is now {now}"
 
 
-def _described(value: Any) -> str:
+def _format_setting(value: Any) -> str:
     if isinstance(value, TrainFreq):
         return f"every {value.frequency} {value.unit.value}s"
     if callable(value) and not isinstance(value, type):  # a schedule

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -18,7 +17,6 @@ from subprocess import DEVNULL, STDOUT, Popen
 from typing import Any
 
 import gymnasium as gym
-import yaml
 
 from sb3_banana.agents.zoo_files import find_final_model, read_zoo_file
 from sb3_banana.analysis.runs import read_run
@@ -26,7 +24,8 @@ from sb3_banana.ddqn.saving import read_settings
 from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
 from sb3_banana.zoo import config
-from sb3_banana.zoo.wraps import OUR_ALGOS
+from sb3_banana.zoo.runs import exit_on_sigterm
+from sb3_banana.zoo.wraps import is_our_run
 
 _POLL_SECONDS = 0.5
 _SAVING_SECONDS = 15
@@ -36,7 +35,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 @dataclass(frozen=True)
 class Sweep:
-    """One setting. Seed N has ``folder/seedN`` as Zoo's log folder, since Zoo's run numbers race in a shared one."""
+    """One setting, trained with many seeds. Seed N has ``folder/seedN`` as Zoo's log folder."""
 
     folder: Path
     algo: str
@@ -54,7 +53,7 @@ class Sweep:
         return (self.logs(seed) / "finished").exists()
 
     def claim_folder(self) -> None:
-        """Note the setting in the folder, unless that would mix its seeds with those of another."""
+        """Record the setting in sweep.json. Refuse a folder that holds finished seeds of another setting."""
         setting = {"algo": self.algo, "env": self.env_id, "arguments": list(self.zoo_arguments), "conf": self._entry()}
         text, record = json.dumps(setting, indent=2, default=str), self.folder / "sweep.json"
         if not record.exists() and any(self.folder.glob("seed*")):
@@ -74,7 +73,7 @@ class Sweep:
         """The same command can run on another back end, since an environment variable may name a player."""
         if self.env_id not in VARIABLES:
             return
-        options = dict(config.as_meant(entry).get("env_kwargs") or {}) if isinstance(entry, dict) else {}
+        options = dict(config.parse_numbers(entry).get("env_kwargs") or {}) if isinstance(entry, dict) else {}
         for name, _, value in (pair.partition(":") for pair in self._zoo_options().env_kwargs):
             with suppress(ValueError, SyntaxError):  # Zoo takes any expression
                 options[name] = literal_eval(value)
@@ -89,29 +88,25 @@ class Sweep:
                 )
 
     def _zoo_options(self) -> Namespace:
-        """Those that the sweep needs to know, in any spelling that Zoo takes."""
+        """Parse the Zoo options that the sweep itself needs, with the abbreviations that Zoo accepts."""
         parser = ArgumentParser(add_help=False)
         parser.add_argument("-tb", "--tensorboard-log", nargs="?")
         parser.add_argument("--env-kwargs", nargs="*", default=[])
         return parser.parse_known_args(self.zoo_arguments)[0]
 
     def _entry(self) -> Any:
-        """The settings themselves, so that editing them counts as a change and editing a comment does not."""
+        """The parsed settings, so that editing a value counts as a change and editing a comment does not."""
         if self.env_id not in gym.registry:
             import_module("rl_zoo3.import_envs")
-        entry_point = str(getattr(gym.registry.get(self.env_id), "entry_point", ""))
-        if self.conf is None and not (entry_point.startswith("sb3_banana.") or self.algo in OUR_ALGOS):
+        if self.conf is None and not is_our_run(self.algo, self.env_id):
             return None  # such a run reads Zoo's own file
         name = self.conf or str(config.PRESETS / f"{self.algo}.yml")
         if not Path(name).is_file() and (self.conf is None or not config.is_yaml(name)):
             return self.conf  # one of Zoo's own files, or a module
         if not config.is_yaml(name):
             return Path(name).read_text(encoding="utf-8")
-        path = config.find_yaml(name)
-        is_atari = "AtariEnv" in entry_point
-        config.check_yaml(path, self.env_id, is_atari)
-        entries = yaml.safe_load(path.read_bytes())
-        return entries.get(self.env_id, entries.get("atari" if is_atari else "default"))
+        is_atari = "AtariEnv" in str(getattr(gym.registry.get(self.env_id), "entry_point", ""))
+        return config.read_entry(config.find_yaml(name), self.env_id, is_atari)
 
     def start(self, seed: int) -> Popen[bytes]:
         logs = self.logs(seed)
@@ -123,7 +118,7 @@ class Sweep:
         command = [sys.executable, "-u", "-m", "sb3_banana.zoo.trainer", str(os.getpid())]
         command += ["--algo", self.algo, "--env", self.env_id]
         command += ["--num-threads", "1", *(["-conf", self.conf] if self.conf else []), *self.zoo_arguments]
-        if tensorboard := self._zoo_options().tensorboard_log:  # its run numbers race as Zoo's do
+        if tensorboard := self._zoo_options().tensorboard_log:  # or parallel seeds could take the same run number
             command.append(f"--tensorboard-log={Path(tensorboard, logs.name)}")
         command += ["--seed", str(seed), f"--log-folder={logs}"]
         with self.output(seed).open("wb") as output:
@@ -159,6 +154,7 @@ class Sweep:
             return 0.0
 
 
+@exit_on_sigterm()
 def train_seeds(
     sweep: Sweep,
     seeds: Sequence[int],
@@ -173,7 +169,6 @@ def train_seeds(
     """
     waiting = list(reversed(seeds))
     running: dict[int, Popen[bytes]] = {}
-    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
@@ -197,4 +192,3 @@ def train_seeds(
             process.terminate()
         for process in running.values():
             process.wait()
-        signal.signal(signal.SIGTERM, previous_handler)

@@ -1,4 +1,4 @@
-"""``python -m sb3_banana.zoo.trainer PID ZOO_OPTIONS...`` is Zoo's ``train``, which ends when the sweep PID does.
+"""``python -m sb3_banana.zoo.trainer PID ZOO_OPTIONS...`` runs Zoo's ``train`` for as long as process PID lives.
 
 A sweep that is killed cannot end its trainers, and they would write into the folders of the next sweep.
 """

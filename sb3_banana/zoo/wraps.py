@@ -22,6 +22,10 @@ from sb3_banana.zoo import config, runs
 OUR_ALGOS: dict[str, type[BaseAlgorithm]] = {"ddqn": DoubleDQN, "rainbow": Rainbow}
 
 
+def is_our_run(algo: str, env_id: str) -> bool:
+    return algo in OUR_ALGOS or str(getattr(gym.registry.get(env_id), "entry_point", "")).startswith("sb3_banana.")
+
+
 def wrap_manager(manager_class: type) -> None:
     for wrap in (read_hyperparameters, setup_experiment, learn):
         original = getattr(manager_class, wrap.__name__)
@@ -32,8 +36,7 @@ def wrap_manager(manager_class: type) -> None:
 def _for_our_runs(wrap: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
-        our_env = str(gym.spec(manager.env_name.gym_id).entry_point).startswith("sb3_banana.")
-        if our_env or manager.algo in OUR_ALGOS:
+        if is_our_run(manager.algo, manager.env_name.gym_id):
             return wrap(original, manager, *args, **kwargs)
         return original(manager, *args, **kwargs)
 
@@ -49,12 +52,12 @@ def read_hyperparameters(original: Callable[..., Any], manager: Any) -> tuple[di
         is_zoo_default = Path(manager.config).parent == Path(rl_zoo3.__file__).parent / "hyperparams"
         ours = config.PRESETS / f"{manager.algo}.yml"
         path = ours if is_zoo_default and ours.is_file() else config.find_yaml(manager.config)
-        config.check_yaml(path, manager.env_name.gym_id, manager._is_atari)
+        config.read_entry(path, manager.env_name.gym_id, manager._is_atari)
         manager.config = str(path)
 
-    # Zoo would let one option on the command line, a player's path say, push out all those of the YAML.
+    # Zoo would drop all of the YAML's env_kwargs as soon as the command line gives one.
     from_command_line, manager.env_kwargs = manager.env_kwargs, {}
-    entry = {name: config.as_meant(value) for name, value in original(manager)[0].items()}
+    entry = {name: config.parse_numbers(value) for name, value in original(manager)[0].items()}
     config.check_entry(entry, rl_zoo3.ALGOS[manager.algo])
     from_yaml = entry.get("env_kwargs", {})
     manager.env_kwargs = {**from_yaml, **from_command_line}
@@ -90,7 +93,7 @@ def learn(original: Callable[..., Any], manager: Any, model: BaseAlgorithm) -> N
     """Continue counters under ``-i``, keep solved.zip, and save the model on SIGTERM or a failure."""
     options: dict[str, Any] = {}
     if isinstance(model, DoubleDQN):
-        manager.callbacks.append(runs.KeepSolved(Path(manager.save_path)))
+        manager.callbacks.append(runs.SaveWhenSolved(Path(manager.save_path)))
         options["reset_num_timesteps"] = not manager.continue_training
     envs = [model.env, *(callback.eval_env for callback in manager.callbacks if isinstance(callback, EvalCallback))]
 

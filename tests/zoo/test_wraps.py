@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_banana import DoubleDQN, register_with_zoo
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.zoo.config import PRESETS, as_meant, check_yaml
+from sb3_banana.zoo.config import PRESETS, parse_numbers, read_entry
 from tests.ddqn.toys import Scripted, assert_same_state
 
 RUN = Path("logs/ddqn/Banana-v0_1")
@@ -193,12 +193,12 @@ def test_a_continued_run_carries_on_without_a_dip_and_names_what_changed(train, 
 def test_values_for_other_code_are_changed_only_where_yaml_misreads_them():
     typed = yaml.safe_load("{betas: [0.0, 0.999], eps: 1e-4, size: 1e3, name: '007', version: '1.10', limit: None}")
     meant = {"betas": [0.0, 0.999], "eps": 1e-4, "size": 1000, "name": "007", "version": "1.10", "limit": None}
-    assert repr(as_meant(typed)) == repr(meant)
+    assert repr(parse_numbers(typed)) == repr(meant)
 
 
 def test_an_atari_game_needs_an_entry_of_its_own():
     with pytest.raises(ValueError, match="no settings for Pong-v4"):
-        check_yaml(PRESETS / "ddqn.yml", "Pong-v4", is_atari=True)
+        read_entry(PRESETS / "ddqn.yml", "Pong-v4", is_atari=True)
 
 
 @pytest.mark.parametrize("algo", ["ddqn", "rainbow"])
