@@ -1,18 +1,69 @@
 """Turn a trained model into a shipped agent: ``python -m benchmarks.pack_agent RUN NAME --command "..."``."""
 
+import inspect
+import io
+import json
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import click
+import numpy as np
+from gymnasium import spaces
 
 from benchmarks.common import PACKAGES
 from sb3_banana.agents.models import find_zip
-from sb3_banana.agents.pretrained import AGENTS, algorithm_class, pack
+from sb3_banana.agents.pretrained import AGENTS, algorithm_class
 from sb3_banana.cli._options import check_output, force_option
-from sb3_banana.ddqn.saving import read_settings
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES
+from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
 from sb3_banana.files import atomic_write
 
 MAX_BYTES = 1_000_000
+_KEPT_ATTRIBUTES = (*RECORDED_ATTRIBUTES, "exploration_rate", "num_timesteps")
+# Arguments that describe one training session rather than the agent.
+_SESSION_ARGUMENTS = {"policy", "env", "device", "seed", "verbose", "tensorboard_log", "stop_when_solved"}
+
+
+def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[bytes, bytes]:
+    """The contents of ``NAME.json`` and ``NAME.npz`` for a model that was loaded from a zip.
+
+    :param provenance: How the model was made, for readers of the JSON.
+    :param half: Store the weights as float16, which halves the file and changes the Q-values slightly.
+    """
+    if not isinstance(model, DoubleDQN) or not isinstance(model.observation_space, spaces.Box):
+        raise ValueError("Only a DoubleDQN or a Rainbow with Box observations can be shipped.")
+    ancestors = (base for base in type(model).__mro__ if issubclass(base, DoubleDQN))
+    names = {name for base in ancestors for name in inspect.signature(base).parameters}
+    arguments = {name: vars(model)[name] for name in sorted((names - _SESSION_ARGUMENTS) & vars(model).keys())}
+    arguments["learning_rate"] = model.lr_schedule(1)
+    arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]  # type: ignore[union-attr]
+    description = {
+        "format_version": FORMAT_VERSION,
+        **provenance,
+        "algorithm": type(model).__name__,
+        "policy": model.policy_class,
+        "n_actions": model.action_space.n,  # type: ignore[attr-defined]
+        "arguments": arguments,
+        "attributes": {name: getattr(model, name) for name in _KEPT_ATTRIBUTES},
+    }
+    weights = {
+        key: (tensor.half() if half and tensor.is_floating_point() else tensor).cpu().numpy()
+        for key, tensor in model.q_net.state_dict().items()
+    }
+    archive = io.BytesIO()
+    bounds = {"observation_low": model.observation_space.low, "observation_high": model.observation_space.high}
+    np.savez_compressed(archive, **bounds, **weights)  # type: ignore[arg-type]
+    return (json.dumps(description, indent=2, default=_encode) + "\n").encode(), archive.getvalue()
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, type):
+        return {"class": f"{value.__module__}:{value.__qualname__}"}
+    if isinstance(value, np.generic):
+        return value.item()
+    raise ValueError(f"The setting {value!r} cannot be written as JSON.")
 
 
 @click.command()
@@ -22,7 +73,7 @@ MAX_BYTES = 1_000_000
 @click.option("--half", is_flag=True, help="Store the weights as float16.")
 @force_option
 def main(source: Path, name: str, command: str, half: bool, force: bool) -> None:
-    """Write NAME.json and NAME.npz into sb3_banana/agents."""
+    """Write NAME.json and NAME.npz into sb3_banana/agents/shipped."""
     check_output(AGENTS / f"{name}.json", force, [".json"])
     path = find_zip(source) or source
     model = algorithm_class(read_settings(path)["algorithm"]).load(path, device="cpu")

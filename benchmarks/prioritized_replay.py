@@ -16,7 +16,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from benchmarks.common import describe_machine, print_table, take_turns
-from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
+from sb3_banana.rainbow.priorities import priorities_of, samples_at
 
 SIZES = (100_000, 1_000_000)
 BATCH_SIZE, ALPHA, BETA, GAMMA = 64, 0.5, 0.4, 0.99
@@ -49,7 +49,7 @@ def prioritized(buffer: ReplayBuffer, generator: np.random.Generator) -> Callabl
     errors = iter(generator.exponential(size=(ROUNDS * CALLS, BATCH_SIZE)).astype(np.float32))
 
     def sample_and_update() -> None:
-        batch = sample_by_priority(buffer, BATCH_SIZE, alpha=ALPHA, beta=BETA, gamma=GAMMA)
+        batch = samples_at(buffer, *priorities_of(buffer, ALPHA).draw(BATCH_SIZE, BETA), GAMMA, None)
         priorities_of(buffer, ALPHA).update(batch.indices, next(errors))
 
     return sample_and_update

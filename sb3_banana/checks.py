@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
-from gymnasium import spaces
 
 
 def refuse(name: str, value: object, allowed: str) -> NoReturn:
@@ -50,11 +49,3 @@ def switch(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         refuse(name, value, "True or False")
     return bool(value)
-
-
-def check_action_space(space: spaces.Space) -> None:
-    if not isinstance(space, spaces.Discrete) or space.start != 0:
-        raise ValueError(
-            f"A DQN needs a Discrete action space that starts at 0, but this environment has {space}. "
-            "For continuous actions use SAC or TD3, or wrap the environment so that its actions are 0 to n - 1."
-        )

@@ -83,8 +83,7 @@ class DuelingOutput(nn.Linear):
 
     def forward(self, features: th.Tensor) -> th.Tensor:
         outputs = super().forward(features)
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return value + advantages - advantages.mean(dim=1, keepdim=True)
+        return policies.dueling(value=outputs[:, :1], advantages=outputs[:, 1:])
 
 
 class ColumnPolicy(policies.MlpPolicy):

@@ -1,26 +1,52 @@
-"""``DoubleDQN``. ``train`` and the four methods below it are the whole algorithm."""
+"""``DoubleDQN``. ``train`` and the five methods below it are the whole learning rule.
+
+Compiled twins stand in for the methods marked ``@twinned``, and for acting and storing, but only while this code and
+all that it calls are unchanged. So edit freely: what you write is what runs.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, TypeVar, get_args
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
+import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, ReplayBufferSamples, Schedule
-from stable_baselines3.common.utils import polyak_update
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import (
+    GymEnv,
+    MaybeCallback,
+    ReplayBufferSamples,
+    RolloutReturn,
+    Schedule,
+    TrainFreq,
+)
+from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name, polyak_update
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy
 
-from sb3_banana import checks as settings
-from sb3_banana.ddqn.accelerated import AcceleratedDQN
-from sb3_banana.ddqn.mirror import mirror_half
+from sb3_banana.ddqn import acceleration, buffers, env_checks, exploration, resuming, saving, settings, targets
+from sb3_banana.ddqn.env_record import describe_env, describe_normalization
+from sb3_banana.ddqn.mirror import find_mirror, mirror_half
 from sb3_banana.ddqn.policies import MlpPolicy
-from sb3_banana.ddqn.targets import Loss, TargetRule, assign_roles, td_losses, td_target, toss_coin
+from sb3_banana.ddqn.targets import Loss, TargetRule
+from sb3_banana.ddqn.vec_env import LeanVecEnv
+from sb3_banana.envs.symmetry import Symmetry
+from sb3_banana.fused.definitions import twinned
+from sb3_banana.solving import WINDOW, solving_episode
 
+if TYPE_CHECKING:
+    from sb3_banana.fused.engine import Engine
+
+Observation = np.ndarray | dict[str, np.ndarray]
 SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")
 
 
-class DoubleDQN(AcceleratedDQN):
+class DoubleDQN(DQN):
     """Double DQN (van Hasselt et al. 2016) in which a coin decides which network picks and which one values.
 
     The arguments are those of SB3's ``DQN``, with the defaults of the Banana task. These differ or are new:
@@ -44,6 +70,22 @@ class DoubleDQN(AcceleratedDQN):
     :param mirror: Mirror half of every batch, with the env's ``mirror_symmetry``.
     :param fused: Let compiled code do the same arithmetic wherever it applies. False forces torch.
     """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**DQN.policy_aliases, "MlpPolicy": MlpPolicy}
+    replay_buffer: ReplayBuffer
+    # SB3 types these as plain numbers. Here they may also be None or "auto".
+    tau: Any
+    target_update_interval: Any
+    exploration_fraction: Any
+    max_grad_norm: Any
+
+    # How to rebuild the environment. These are saved, so a model that is loaded without one keeps them.
+    env_id: str | None = None
+    env_kwargs: dict[str, Any] | None = None
+    env_wrapper: Any = None  # in the notation of Zoo's YAML; set by whoever applied it
+    wrapper_names: list[str] | None = None  # of all the Gymnasium wrappers, to notice one that cannot be rebuilt
+    frame_stack: int | None = None
+    normalization: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -83,17 +125,14 @@ class DoubleDQN(AcceleratedDQN):
         mirror: bool = False,
         fused: bool = True,
     ) -> None:
-        if env is not None:
-            env = maybe_make_env(env, verbose)
-            settings.check_action_space(env.action_space)
         super().__init__(
             policy,
-            env,
+            env_checks.usable_env(env, verbose),  # type: ignore[arg-type]
             learning_rate=learning_rate,
             buffer_size=buffer_size,
             learning_starts=learning_starts,
             batch_size=batch_size,
-            tau=tau,
+            tau=tau,  # type: ignore[arg-type]
             gamma=gamma,
             train_freq=train_freq,
             gradient_steps=gradient_steps,
@@ -101,11 +140,11 @@ class DoubleDQN(AcceleratedDQN):
             replay_buffer_kwargs=replay_buffer_kwargs,
             optimize_memory_usage=optimize_memory_usage,
             n_steps=n_steps,
-            target_update_interval=target_update_interval,
-            exploration_fraction=exploration_fraction,
+            target_update_interval=target_update_interval,  # type: ignore[arg-type]
+            exploration_fraction=exploration_fraction,  # type: ignore[arg-type]
             exploration_initial_eps=exploration_initial_eps,
             exploration_final_eps=exploration_final_eps,
-            max_grad_norm=max_grad_norm,
+            max_grad_norm=max_grad_norm,  # type: ignore[arg-type]
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             policy_kwargs=policy_kwargs,
@@ -117,31 +156,42 @@ class DoubleDQN(AcceleratedDQN):
         self.target_rule = target_rule
         self.detach_target = detach_target
         self.loss = loss
-        self.exploration_decay = exploration_decay
+        self.exploration_decay: Any = exploration_decay
         self.exploration_weights = exploration_weights
         self.stop_when_solved = stop_when_solved
         self.mirror = mirror
         self.fused = fused
         if policy in ("MlpPolicy", "MultiInputPolicy", DQNPolicy, MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
+
+        self.solved_episode: int | None = None
+        self._recent_scores: deque[float] = deque(maxlen=WINDOW)
+        self._reward_threshold: float | None = None
+        self._linear_horizon = 0  # the length of the first run in environment steps, which a continued run keeps
+        self._refilled_at = 0  # the environment step before which a continued run only collects
+        self._mirror: Symmetry | None = None
+        self._engine: Engine | None = None
+        self._path: str | None = None  # which parts are fused, in words; None until that has been checked
         if _init_setup_model:
             self._setup_model()
 
+    @twinned
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        if learner := self._fused_learner():
-            return self._record_updates(learner.train(gradient_steps, batch_size))
-
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
 
         losses = []
         for _ in range(gradient_steps):
+            # 1. Draw a batch of transitions (s, a, r, s').
             replay_data = self._sample(batch_size)
-            heads = self.target_rule == "randomized" and toss_coin()
-            selector, evaluator = assign_roles(self.target_rule, heads, self.q_net, self.q_net_target)
+            # 2. Toss a coin for which network picks the next action a', and which one values it.
+            heads = self.target_rule == "randomized" and targets.toss_coin()
+            selector, evaluator = targets.assign_roles(self.target_rule, heads, self.q_net, self.q_net_target)
+            # 3. Move Q(s, a) toward r + gamma * Q_evaluator(s', a').
             loss = self._loss(replay_data, selector, evaluator)
-            losses.append(self._finite(loss.item()))
+            losses.append(self._check_finite(loss.item()))
             self._optimize(loss)
+            # 4. Move the target network a little toward the online one.
             if self.target_update_interval is None:
                 self._update_target()
 
@@ -153,17 +203,24 @@ class DoubleDQN(AcceleratedDQN):
 
     def _loss(self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
         """The batch's loss, when ``selector`` picks the next action and ``evaluator`` values it."""
+        q_taken, td_targets = self._q_and_targets(replay_data, selector, evaluator)
+        return targets.td_losses(q_taken, td_targets, self.loss).mean()
+
+    def _q_and_targets(
+        self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module, **options: Any
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """Q(s, a) and its target, both ``(batch, 1)``. ``options`` go to the networks: Rainbow asks for noise."""
         with th.no_grad():
-            q_selector = selector(replay_data.next_observations)
+            q_selector = selector(replay_data.next_observations, **options)
         with th.set_grad_enabled(evaluator is self.q_net and not self.detach_target):
-            q_evaluator = q_selector if evaluator is selector else evaluator(replay_data.next_observations)
+            q_evaluator = q_selector if evaluator is selector else evaluator(replay_data.next_observations, **options)
         discounts = self.gamma if replay_data.discounts is None else replay_data.discounts
-        targets = td_target(
+        td_targets = targets.td_target(
             replay_data.rewards, replay_data.dones, discounts, q_selector=q_selector, q_evaluator=q_evaluator
         )
-        q_taken = self.q_net(replay_data.observations).gather(1, replay_data.actions.long())
-        return td_losses(q_taken, targets, self.loss).mean()
+        return self.q_net(replay_data.observations, **options).gather(1, replay_data.actions.long()), td_targets
 
+    @twinned
     def _optimize(self, loss: th.Tensor) -> None:
         self.policy.optimizer.zero_grad()
         loss.backward()
@@ -171,18 +228,128 @@ class DoubleDQN(AcceleratedDQN):
             th.nn.utils.clip_grad_norm_(self.q_net.parameters(), self.max_grad_norm)
         self.policy.optimizer.step()
 
+    @twinned
     def _update_target(self) -> None:
         polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
         polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
 
+    # Acting
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The greedy action or, unless ``deterministic``, an epsilon-greedy one with a coin for each observation."""
+        if deterministic:
+            return self.policy.predict(observation, state, episode_start, deterministic=True)
+        actions = self._greedy_actions(observation)
+        return exploration.explore(actions, self.exploration_rate, self._random_action), state
+
+    def _greedy_actions(self, observation: Observation) -> np.ndarray:
+        """The greedy actions, before epsilon-greedy exploration is applied. Noisy networks draw their noise here."""
+        return self.policy.predict(observation, deterministic=False)[0]
+
+    def _random_action(self) -> Any:
+        if self.exploration_weights is None:
+            return self.action_space.sample()
+        return self.action_space.sample(probability=np.divide(self.exploration_weights, sum(self.exploration_weights)))
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps < learning_starts:
+            actions = np.array([self._random_action() for _ in range(n_envs)])
+            return actions, actions
+        return super()._sample_action(learning_starts, action_noise, n_envs)
+
+    # The training loop, which is SB3's
+
+    def learn(
+        self: SelfDoubleDQN,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfDoubleDQN:
+        name = tb_log_name or type(self).__name__
+        self._engine = self._path = None
+        engine = self._checked_engine()
+        try:
+            with nullcontext() if engine is None else engine.limited_threads():
+                return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        finally:
+            self._engine = self._path = None  # between runs a model may be changed at will
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        env_checks.adopt_env(self)
+        resuming.start_or_continue(self, total_timesteps, reset_num_timesteps)
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
+    ) -> RolloutReturn:
+        unsolved = self.solved_episode is None
+        while True:
+            if self._engine is not None and not self._engine.was_checked_recently():
+                self._checked_engine()
+            collect = (self._engine and self._engine.collect_rollouts) or super().collect_rollouts
+            rollout = collect(env, callback, train_freq, *args, **kwargs)
+            if not rollout.continue_training:
+                self._last_obs = None  # a callback's stop drops the last step, so the next learn() must reset
+                return rollout
+            if self.stop_when_solved and unsolved and self.solved_episode is not None:
+                return rollout._replace(continue_training=False)
+            if self.num_timesteps >= self._refilled_at:
+                return rollout
+
+    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
+        # Clear a stale timeout flag: add() only writes it when handle_timeout_termination is on.
+        replay_buffer.timeouts[replay_buffer.pos] = 0
+        super()._store_transition(replay_buffer, *args, **kwargs)
+
     def _on_step(self) -> None:
-        super()._on_step()
+        """After each step of the environments. SB3's version would move the target network on a clock of its own."""
+        if self.exploration_schedule is not self._unused_schedule:  # the user has assigned one, as SB3 allows
+            self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
+        elif self.exploration_decay is None:
+            self.exploration_rate = exploration.linear_epsilon(self)
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
         self._n_calls += 1
         interval = self.target_update_interval
         if interval is not None and self._n_calls % max(interval // self.n_envs, 1) == 0:
             self._update_target()
 
-    def _finite(self, loss: float) -> float:
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        super()._update_info_buffer(infos, dones)
+        if dones is not None and True in dones.tolist():
+            for earlier, index in enumerate(np.flatnonzero(dones)):
+                self._on_episode_end(self._episode_num + earlier + 1, infos[index])
+
+    def _on_episode_end(self, episode: int, info: dict[str, Any]) -> None:
+        if self.exploration_decay is not None:
+            self.exploration_rate = max(self.exploration_rate * self.exploration_decay, self.exploration_final_eps)
+        if "episode" in info:
+            self._recent_scores.append(float(info["episode"]["r"]))
+        threshold, scores = self._reward_threshold, self._recent_scores
+        if self.solved_episode is None and threshold is not None and solving_episode(scores, threshold):
+            self.solved_episode = episode
+            self._log(f"Solved at episode {episode}: the mean of the last {WINDOW} scores is {np.mean(scores):.2f}")
+
+    # Logging
+
+    def _check_finite(self, loss: float) -> float:
         if not math.isfinite(loss):
             # A ValueError, which Zoo's search takes for a trial to prune.
             raise ValueError(
@@ -196,21 +363,123 @@ class DoubleDQN(AcceleratedDQN):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", sum(losses) / max(len(losses), 1))
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        self.target_rule = settings.choice("target_rule", self.target_rule, get_args(TargetRule))
-        self.loss = settings.choice("loss", self.loss, get_args(Loss))
-        for name in ("detach_target", "stop_when_solved", "mirror", "fused"):
-            setattr(self, name, settings.switch(name, getattr(self, name)))
+    def dump_logs(self) -> None:
+        if self.solved_episode is not None:
+            self.logger.record("rollout/solved_episode", self.solved_episode)
+        super().dump_logs()
 
-    def learn(
-        self: SelfDoubleDQN,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int = 4,
-        tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
+    def _log(self, message: str) -> None:
+        if self.verbose >= 1:
+            print(message)
+
+    # Setting up
+
+    def _setup_model(self) -> None:
+        """In place of SB3's, which writes its choice of buffer into the settings, where it outlives a new ``n_steps``.
+
+        The settings are checked here, because the keywords of ``load`` never pass through ``__init__``.
+        """
+        automatic = [name for name in settings.MAY_BE_AUTO if getattr(self, name) == "auto"]
+        self._check_settings()
+        self._automatic = {name: getattr(self, name) for name in automatic}
+        self._convert_train_freq()
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        if self.replay_buffer is None:
+            self.replay_buffer = buffers.make_buffer(self)
+        self.policy = self._make_policy().to(self.device)
+        self._create_aliases()
+        self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
+        self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])
+        self.exploration_schedule = self._unused_schedule = LinearSchedule(
+            self.exploration_initial_eps, self.exploration_final_eps, exploration.linear_fraction(self)
+        )
+        self._record_env()
+
+    def _check_settings(self) -> None:
+        settings.check_settings(self)
+
+    def _make_policy(self, **more: Any) -> Any:
+        return self.policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, **(self.policy_kwargs | more)
+        )
+
+    def _checked_engine(self) -> "Engine | None":
+        """The compiled twins that apply to the model as it is now, or None if there are none."""
+        if self._path is None or (self._engine is not None and self._engine.is_stale(self)):
+            self._engine, self._path = acceleration.choose_path(self)
+        return self._engine
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = DQN._wrap_env(env_checks.usable_env(env, verbose), verbose, monitor_wrapper)  # type: ignore[arg-type]
+        if wrapped is not env and type(wrapped) is DummyVecEnv:  # one that SB3 has just made, not the user's own
+            return LeanVecEnv([lambda: wrapped.envs[0]])
+        return wrapped
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._record_env()
+
+    def _record_env(self) -> None:
+        # Not left until save(): by then the environment's processes may be closed, or stuck in a step.
+        if self.env is not None:
+            vars(self).update(describe_env(self.env))
+            self._mirror = find_mirror(self.env) if self.mirror else None
+
+    def _symmetry(self) -> Symmetry:
+        if self._mirror is None:  # mirror was switched on after the model was made
+            self._mirror = find_mirror(self.env)  # type: ignore[arg-type]
+        return self._mirror
+
+    # Saving and loading
+
+    def save(
+        self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Save the model as SB3 does. A kill or a full disk leaves the previous file whole."""
+        self.format_version = saving.FORMAT_VERSION
+        self.algorithm = saving.algorithm_name(type(self))
+        if self._vec_normalize_env is not None:
+            self.normalization = describe_normalization(self._vec_normalize_env)
+        with saving.model_writer(path) as file:
+            super().save(file, exclude, include)
+
+    @classmethod
+    def load(
+        cls: type[SelfDoubleDQN],
+        path: saving.File,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
     ) -> SelfDoubleDQN:
-        name = tb_log_name or type(self).__name__
-        return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        """Load a model as SB3 does. The zip holds pickles, so load only what comes from people you trust.
+
+        :raises ValueError: If the file is damaged, has a newer format, or holds a model of another algorithm or for
+            other spaces, or if a keyword names no setting.
+        """
+        path = saving.path_to_read(path, ".zip")
+        saved = saving.read_settings(path)
+        saving.check_algorithm(path, saved, cls)
+        kwargs = saving.keywords_for_load(kwargs, saved, cls, replaced=custom_objects or {})
+        if env is not None:
+            env = cls._wrap_env(env, saved.get("verbose", 0))
+            saving.check_env(path, saved, env, custom_objects)
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+
+    def save_replay_buffer(self, path: saving.File) -> None:
+        """Save the replay buffer as SB3 does. A kill or a full disk leaves the previous file whole."""
+        with saving.writer(path, ".pkl") as file:
+            super().save_replay_buffer(file)
+
+    def load_replay_buffer(self, path: saving.File, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer as SB3 does. If it is damaged or does not fit, the model keeps the one it has."""
+        path = saving.path_to_read(path, ".pkl")
+        with buffers.replacing_buffer(self, path, truncate_last_traj):
+            super().load_replay_buffer(path, truncate_last_traj)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_engine", "_path", "_mirror", "_unused_schedule"]

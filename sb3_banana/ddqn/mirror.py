@@ -1,10 +1,9 @@
 """Mirror augmentation: where a task is symmetric, the mirror image of a transition is a true transition too.
 
-The environment supplies the symmetry as its attribute ``mirror_symmetry``, three arrays ``(order, signs, actions)``.
-In the mirror, an observation reads ``observation[..., order] * signs`` and action ``a`` is ``actions[a]``.
+The environment supplies the symmetry as its attribute ``mirror_symmetry``, the three arrays of a ``Symmetry``.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -12,14 +11,10 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
-
-class Mirror(NamedTuple):
-    order: np.ndarray
-    signs: np.ndarray
-    actions: np.ndarray
+from sb3_banana.envs.symmetry import Symmetry
 
 
-def find_mirror(env: VecEnv) -> Mirror:
+def find_mirror(env: VecEnv) -> Symmetry:
     """The env's symmetry, for the observations that the network sees."""
     space = env.observation_space
     symmetry = getattr(env, "mirror_symmetry", None)  # of a VecEnv wrapper
@@ -43,10 +38,10 @@ def find_mirror(env: VecEnv) -> Mirror:
             f"The environment's mirror_symmetry does not rearrange its {n_values} values and {n_actions} actions. "
             "A wrapper that changes either must give a mirror_symmetry of its own. Or set mirror=False."
         )
-    return Mirror(order.astype(np.int64), signs.astype(np.float32), actions.astype(np.int64))
+    return Symmetry(order.astype(np.int64), signs.astype(np.float32), actions.astype(np.int64))
 
 
-def mirror_half(samples: Any, mirror: Mirror) -> Any:
+def mirror_half(samples: Any, mirror: Symmetry) -> Any:
     """Mirror the second half of a batch of SB3's samples. A batch comes in random order, so any half will do."""
     half = len(samples.actions) // 2
     order, signs, actions = (th.as_tensor(part, device=samples.actions.device) for part in mirror)

@@ -1,7 +1,6 @@
 """A ``DummyVecEnv`` that copies less."""
 
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -21,13 +20,9 @@ class LeanVecEnv(DummyVecEnv):
                 info["terminal_observation"] = observation
                 observation, self.reset_infos[index] = env.reset()
             self._save_obs(index, observation)
-            infos.append(_copy_info(info))
+            infos.append(info.copy() if len(info) == 1 else deepcopy(info))  # a lone entry is the flag set above
         return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> VecEnvObs:
         plain: np.ndarray | None = self.buf_obs.get(None)  # type: ignore[call-overload]
         return super()._obs_from_buf() if plain is None else plain.copy()
-
-
-def _copy_info(info: dict[str, Any]) -> dict[str, Any]:
-    return info.copy() if len(info) == 1 else deepcopy(info)  # a lone entry is the flag that step_wait has just set

@@ -1,6 +1,29 @@
 """C51 (Bellemare, Dabney and Munos 2017): a return is a distribution over fixed, evenly spaced values, the atoms."""
 
+from typing import Any
+
 import torch as th
+
+
+def logits_and_target(replay_data: Any, online: Any, selector: Any, evaluator: Any) -> tuple[th.Tensor, th.Tensor]:
+    """The online network's logits for (s, a), and the distribution that they should give. Both are ``(batch, atoms)``.
+
+    ``selector`` picks the next action by its expected value, and ``evaluator`` gives that action's distribution.
+    """
+    with th.no_grad():
+        next_logits = selector.outputs(replay_data.next_observations, noise=True)
+        next_actions = (next_logits.softmax(dim=2) @ online.atoms).argmax(dim=1, keepdim=True)
+        if evaluator is not selector:
+            next_logits = evaluator.outputs(replay_data.next_observations, noise=True)
+        returns = replay_data.rewards + (1 - replay_data.dones) * replay_data.discounts * online.atoms
+        probabilities = _of_actions(next_logits, next_actions).softmax(dim=1)
+        target = project(returns, probabilities, online.head.v_min, online.head.v_max)
+    return _of_actions(online.outputs(replay_data.observations, noise=True), replay_data.actions.long()), target
+
+
+def _of_actions(logits: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """``(batch, actions, atoms)`` and ``(batch, 1)`` to ``(batch, atoms)``."""
+    return logits.take_along_dim(actions.unsqueeze(2), dim=1).squeeze(1)
 
 
 def project(values: th.Tensor, probabilities: th.Tensor, v_min: float, v_max: float) -> th.Tensor:

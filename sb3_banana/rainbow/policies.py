@@ -85,8 +85,8 @@ class RainbowQNetwork(dqn.QNetwork):
         outputs = self.action_stream(features, noise).view(-1, self.n_actions, self.head.n_atoms)
         if self.value_stream is None:
             return outputs
-        # Wang et al. 2016, equation 9; with atoms, it applies to each atom's logit (Hessel et al. 2018)
-        return outputs + (self.value_stream(features, noise).unsqueeze(1) - outputs.mean(dim=1, keepdim=True))
+        # With atoms, dueling applies to each atom's logit (Hessel et al. 2018).
+        return policies.dueling(value=self.value_stream(features, noise).unsqueeze(1), advantages=outputs)
 
     def forward(self, obs: PyTorchObs, noise: bool = False) -> th.Tensor:
         """Expected Q-values, ``(batch, actions)``."""

@@ -78,17 +78,10 @@ def priorities_of(buffer: ReplayBuffer, alpha: float) -> Priorities:
     return priorities
 
 
-def sample_by_priority(
-    buffer: ReplayBuffer,
-    batch_size: int,
-    *,
-    alpha: float,
-    beta: float,
-    gamma: float,
-    vec_normalize: VecNormalize | None = None,
+def samples_at(
+    buffer: ReplayBuffer, indices: np.ndarray, weights: np.ndarray, gamma: float, vec_normalize: VecNormalize | None
 ) -> PrioritizedSamples:
-    """What ``buffer.sample`` gives, n-step returns included, but drawn by priority."""
-    indices, weights = priorities_of(buffer, alpha).draw(batch_size, beta)
+    """What ``buffer.sample`` gives, n-step returns included, but for what ``Priorities.draw`` has drawn."""
     rows, columns = np.divmod(indices, buffer.n_envs)
     n_steps, gamma = getattr(buffer, "n_steps", 1), getattr(buffer, "gamma", gamma)
     samples = transitions_at(buffer, rows, columns, n_steps, gamma, vec_normalize)

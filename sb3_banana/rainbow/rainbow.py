@@ -2,27 +2,21 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana import checks as settings
-from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn import DoubleDQN, targets
 from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.targets import TargetRule
-from sb3_banana.rainbow.fused import allow_list
-from sb3_banana.rainbow.losses import categorical_losses, scalar_losses
-from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy
-from sb3_banana.rainbow.priorities import priorities_of, sample_by_priority
+from sb3_banana.rainbow import categorical, settings
+from sb3_banana.rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy, RainbowQNetwork
+from sb3_banana.rainbow.priorities import priorities_of, samples_at
 
-if TYPE_CHECKING:
-    from sb3_banana.ddqn.fused.binding import Learner
-
-MAX_ATOMS = 10_000
 SUPPORT_CHECK_INTERVAL = 1000  # gradient steps
 MOST_TARGETS_OUTSIDE = 0.25  # of a batch, before a warning
 
@@ -53,6 +47,7 @@ class Rainbow(DoubleDQN):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    q_net: Any
     exploration_initial_eps: Any
     exploration_final_eps: Any
     _next_support_check = 0
@@ -93,67 +88,65 @@ class Rainbow(DoubleDQN):
             self._setup_model()
 
     def _sample(self, batch_size: int) -> Any:
-        replay_data = self._draw(batch_size)
-        if replay_data.discounts is None:
-            replay_data = replay_data._replace(discounts=self.gamma)
-        if self._support_check_is_due():
-            discounts = (1 - replay_data.dones) * replay_data.discounts
-            self._check_support(replay_data.next_observations, replay_data.rewards, discounts)
-        return mirror_half(replay_data, self._symmetry()) if self.mirror else replay_data
-
-    def _draw(self, batch_size: int) -> Any:
-        if not self.prioritized:
-            return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-        return sample_by_priority(
-            self.replay_buffer,
-            batch_size,
-            alpha=self.priority_alpha,
-            beta=self._current_beta(),
-            gamma=self.gamma,
-            vec_normalize=self._vec_normalize_env,
-        )
+        if self.prioritized:
+            indices, weights = self._draw_by_priority(batch_size)
+            replay_data = samples_at(self.replay_buffer, indices, weights, self.gamma, self._vec_normalize_env)
+            return mirror_half(replay_data, self._symmetry()) if self.mirror else replay_data
+        samples: Any = super()._sample(batch_size)
+        return samples._replace(discounts=self.gamma) if samples.discounts is None else samples
 
     def _loss(self, replay_data: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
-        roles = {"selector": selector, "evaluator": evaluator}
+        """Every pass through a noisy network draws its own noise, as in Fortunato et al. 2018."""
         if self.n_atoms > 1:
-            losses, errors = categorical_losses(replay_data, self.q_net, **roles)
+            logits, target = categorical.logits_and_target(replay_data, self.q_net, selector, evaluator)
+            errors = losses = categorical.kl_divergence(target, logits)  # the priority too (Hessel et al. 2018)
         else:
-            losses, errors = scalar_losses(
-                replay_data, self.q_net, **roles, loss=self.loss, detach_target=self.detach_target
-            )
+            noise = {"noise": True} if isinstance(self.q_net, RainbowQNetwork) else {}
+            q_taken, td_targets = self._q_and_targets(replay_data, selector, evaluator, **noise)
+            errors, losses = td_targets - q_taken, targets.td_losses(q_taken, td_targets, self.loss)
         if not self.prioritized:
             return losses.mean()
         loss = (replay_data.weights * losses).mean()
         if math.isfinite(loss.item()):  # else train() stops the run, and the priorities stay sound
-            priorities = priorities_of(self.replay_buffer, self.priority_alpha)
-            priorities.update(replay_data.indices, errors.cpu().numpy().ravel())
+            self._update_priorities(replay_data.indices, errors.detach().cpu().numpy().ravel())
         return loss
+
+    def _draw_by_priority(self, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Indices into the replay buffer, and their importance weights."""
+        return priorities_of(self.replay_buffer, self.priority_alpha).draw(batch_size, self._current_beta())
+
+    def _update_priorities(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        priorities_of(self.replay_buffer, self.priority_alpha).update(indices, errors)
 
     def _current_beta(self) -> float:
         """It reaches 1 at the end of the first run, and stays there when training is continued."""
         progress = min(self.num_timesteps / self._linear_horizon, 1.0) if self._linear_horizon else 0.0
         return self.priority_beta + progress * (1.0 - self.priority_beta)
 
-    def _store_transition(self, replay_buffer: Any, *args: Any, **kwargs: Any) -> None:
-        super()._store_transition(replay_buffer, *args, **kwargs)
-        # Sampling admits new rows by the buffer's position. Two more looks in each lap keep a whole lap from hiding.
-        if self.prioritized and replay_buffer.pos <= 1:
-            priorities_of(replay_buffer, self.priority_alpha)
+    def _on_step(self) -> None:
+        super()._on_step()
+        # Sampling finds new rows by the buffer's position, which would look the same after a whole lap with no update.
+        if self.prioritized and self.replay_buffer.pos <= 1:
+            priorities_of(self.replay_buffer, self.priority_alpha)
 
     def _record_updates(self, losses: list[float]) -> None:
         super()._record_updates(losses)
         if self.prioritized:
             self.logger.record("train/priority_beta", self._current_beta())
+        if self.n_atoms > 1 and self._n_updates >= self._next_support_check:
+            self._next_support_check = self._n_updates + SUPPORT_CHECK_INTERVAL
+            self._check_support()
 
-    def _support_check_is_due(self) -> bool:
-        return self.n_atoms > 1 and self._n_updates >= self._next_support_check
-
-    def _check_support(self, next_observations: Any, rewards: th.Tensor, discounts: th.Tensor) -> None:
+    def _check_support(self) -> None:
         """Where all returns are clipped alike, all actions look alike, and nothing else would say why."""
-        self._next_support_check = self._n_updates + SUPPORT_CHECK_INTERVAL
+        random_state = np.random.get_state()
+        batch = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
+        np.random.set_state(random_state)  # a check must not change the run
         with th.no_grad():
-            targets = rewards + discounts * self.q_net_target(next_observations).amax(dim=1, keepdim=True)
-        if ((targets < self.v_min) | (targets > self.v_max)).float().mean() > MOST_TARGETS_OUTSIDE:
+            q_next = self.q_net_target(batch.next_observations)
+        discounts = self.gamma if batch.discounts is None else batch.discounts
+        returns = targets.td_target(batch.rewards, batch.dones, discounts, q_selector=q_next, q_evaluator=q_next)
+        if ((returns < self.v_min) | (returns > self.v_max)).float().mean() > MOST_TARGETS_OUTSIDE:
             warnings.warn(
                 f"Many returns lie outside v_min={self.v_min:g} to v_max={self.v_max:g} and are clipped. Widen that "
                 "range to the discounted returns (a reward of r at every step adds up to r / (1 - gamma)), or set "
@@ -161,67 +154,15 @@ class Rainbow(DoubleDQN):
                 stacklevel=1,  # one place, so Python shows it once
             )
 
-    def _obstacles(self) -> Iterator[str]:
-        return allow_list.obstacles(self, Rainbow)
-
-    def _make_learner(self) -> "Learner":
-        from sb3_banana.rainbow.fused.learner import FusedRainbowLearner  # Numba takes a while to import
-
-        return FusedRainbowLearner(self)
-
     def _setup_model(self) -> None:
-        self._check_switches()
-        given = self.policy_kwargs
-        if issubclass(self.policy_class, RainbowPolicy):  # only for the moment: the settings are stored once
-            self.policy_kwargs = {**given, "head": self._head()}
         super()._setup_model()
-        self.policy_kwargs = given
-        if self.prioritized:
-            priorities_of(self.replay_buffer, self.priority_alpha)
+        if self.prioritized and self.replay_buffer is not None:
+            priorities_of(self.replay_buffer, self.priority_alpha)  # refuses a buffer that cannot have priorities
 
-    def _head(self) -> Head:
-        return Head(**{name: getattr(self, name) for name in Head._fields})
+    def _check_settings(self) -> None:
+        settings.check_switches(self)
+        super()._check_settings()
 
-    def _check_switches(self) -> None:
-        for name in ("dueling", "prioritized", "noisy"):
-            setattr(self, name, settings.switch(name, getattr(self, name)))
-        self.priority_alpha = settings.number("priority_alpha", self.priority_alpha, 0, 1)
-        self.priority_beta = settings.number("priority_beta", self.priority_beta, 0, 1)
-        self.noisy_sigma = settings.number("noisy_sigma", self.noisy_sigma, 0, 100)
-        self._check_atoms()
-        if not self._head().is_plain and not issubclass(self.policy_class, RainbowPolicy):
-            raise ValueError(
-                f"{self.policy_class.__name__} cannot build a dueling, noisy or distributional network. Give the "
-                "policy by name, derive it from one in sb3_banana.rainbow, or switch dueling, noisy and n_atoms off."
-            )
-        names = ["dueling", "noisy", "n_atoms", *(["v_min", "v_max"] if self.n_atoms > 1 else [])]
-        for name, saved in self._network_settings.items():
-            if getattr(self, name) != saved:
-                settings.refuse(name, getattr(self, name), f"{saved}, which the saved network was built for")
-        self._network_settings = {name: getattr(self, name) for name in names}
-
-    def _check_atoms(self) -> None:
-        self.n_atoms = settings.whole_number("n_atoms (1 for no distribution)", self.n_atoms or 1, 1)
-        if self.n_atoms > MAX_ATOMS:
-            settings.refuse("n_atoms", self.n_atoms, f"at most {MAX_ATOMS:,}")
-        self.v_min = settings.number("v_min", self.v_min, -1e30, 1e30)
-        self.v_max = settings.number("v_max", self.v_max, self.v_min, 1e30, above=True)
-        if self.n_atoms > 1 and not self.detach_target:
-            raise ValueError(
-                "detach_target=False has no meaning with n_atoms above 1: C51 fits the network to a fixed target "
-                "distribution, and has no gradient through it. Set detach_target=True or n_atoms=1."
-            )
-        if self.n_atoms > 1 and self.loss == "huber":
-            raise ValueError(
-                "loss='huber' has no meaning with n_atoms above 1: C51's loss is a KL divergence between "
-                "distributions. Leave loss out, or set n_atoms=1."
-            )
-
-    def _check_exploration(self) -> None:
-        start, floor = self.exploration_initial_eps, self.exploration_final_eps
-        unasked = (start, floor, self.exploration_decay, self.exploration_fraction) == ("auto", "auto", "auto", None)
-        if start == "auto":
-            self.exploration_initial_eps = 0.0 if self.noisy and unasked else 1.0
-        if floor == "auto":
-            self.exploration_final_eps = 0.0 if self.exploration_initial_eps == 0 else 0.01
-        super()._check_exploration()
+    def _make_policy(self, **more: Any) -> Any:
+        head = {"head": settings.head_of(self)} if issubclass(self.policy_class, RainbowPolicy) else {}
+        return super()._make_policy(**more, **head)

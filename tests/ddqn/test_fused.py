@@ -1,22 +1,19 @@
 """The fused path against its definition in torch, and the allow-list that chooses between them."""
 
 import copy
-import functools
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from threadpoolctl import threadpool_info, threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_banana import DoubleDQN
-from sb3_banana.ddqn.fused.updates import NEGLIGIBLE
+from sb3_banana.fused.updates import NEGLIGIBLE
 from tests.ddqn.toys import assert_same_state, learned_state
 
 BUFFER_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -73,6 +70,7 @@ def test_both_paths_act_store_and_learn_alike_over_100_updates(settings, capsys)
         "Update path: torch (fused=False)",
     ]
     assert_same_state(fused, torch)
+    assert fused.logger.name_to_value == pytest.approx(torch.logger.name_to_value, rel=1e-3, abs=1e-6)
     for name in BUFFER_ARRAYS:
         np.testing.assert_array_equal(getattr(fused.replay_buffer, name), getattr(torch.replay_buffer, name))
     assert (fused.replay_buffer.pos, fused.replay_buffer.full) == (torch.replay_buffer.pos, True)
@@ -119,6 +117,8 @@ def replace_optimizer(model):
         lambda model: model.q_net.q_net.__setitem__(1, th.nn.Tanh()),
         lambda model: model.q_net.register_forward_hook(lambda module, inputs, output: output * 2),
         lambda model: model.q_net.q_net[0].weight.register_hook(lambda gradient: -gradient),
+        lambda model: setattr(model.q_net, "forward", lambda obs: model.q_net.q_net(obs).flip(1)),
+        lambda model: setattr(model.q_net.q_net[0], "bias", th.nn.Parameter(th.ones(16))),
         lambda model: vars(model).update(tau=0.5, gamma=0.5, target_rule="vanilla"),
     ],
 )
@@ -129,67 +129,59 @@ def test_a_callback_that_changes_the_model_is_obeyed(meddle):
     assert_same_state(run(True), run(False))
 
 
-class OwnLoss(DoubleDQN):
-    def _loss(self, *args):
-        return 0 * super()._loss(*args)
-
-
-class OwnPredict(DoubleDQN):
-    def predict(self, observation, *args, **kwargs):
-        return np.ones(len(observation), int), None
-
-
-class OwnBuffer(ReplayBuffer):
-    pass
-
-
-class OwnExtractor(FlattenExtractor):
-    pass
-
-
-@pytest.mark.parametrize(
-    ("settings", "reason"),
-    [
-        ({"cls": OwnLoss}, "OwnLoss has its own _loss"),
-        ({"cls": OwnPredict}, "OwnPredict has its own predict"),
-        ({"replay_buffer_class": OwnBuffer}, "the replay buffer"),
-        ({"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}, "the replay"),
-        ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "the networks"),
-        ({"policy_kwargs": {"features_extractor_class": OwnExtractor}}, "the networks"),
-        ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "the optimizer"),
-        ({"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "the optimizer"),
-        ({"env_id": "FrozenLake-v1"}, "observations"),
-    ],
-)
-def test_torch_runs_for_anything_off_the_allow_list(settings, reason, capsys):
-    assert make(verbose=1, **settings).learn(40)._n_updates == 5
-    assert f"Update path: torch ({reason}" in capsys.readouterr().out
-
-
-def test_a_subclasses_loss_and_actions_are_the_ones_used():
-    model = make(cls=OwnLoss)
-    before = learned_state(model)[0]
-    assert th.equal(learned_state(model.learn(60))[0], before)
-    assert make(cls=OwnPredict).learn(60).replay_buffer.actions[20:60].all()
-
-
 def test_vec_normalize_still_stores_raw_observations(capsys):
     def stored(wrap):
         model = DoubleDQN("MlpPolicy", wrap(make_vec_env("CartPole-v1")), learning_starts=50, verbose=1, seed=0)
         return model.learn(60).replay_buffer.observations[:50]
 
     np.testing.assert_allclose(stored(VecNormalize), stored(lambda env: env))
-    assert "Update path: torch (the environment is under VecNormalize)" in capsys.readouterr().out
+    assert "torch for storing and sampling (the environment is under VecNormalize)" in capsys.readouterr().out
 
 
-def test_callbacks_fire_on_every_step_with_the_usual_locals():
-    seen = []
-    names = ("actions", "new_obs", "rewards", "dones", "infos")
-    model = DoubleDQN("MlpPolicy", "CartPole-v1", seed=0)
-    model.learn(100, EachStep(lambda callback: seen.append([callback.locals[name] for name in names])))
-    np.testing.assert_array_equal([step[0] for step in seen], model.replay_buffer.actions[:100, 0])
-    np.testing.assert_array_equal([step[1] for step in seen[:-1]], model.replay_buffer.observations[1:100])
-    assert [("episode" in infos[0]) for *_, infos in seen] == [dones[0] for *_, dones, _ in seen]
+class Diary(BaseCallback):
+    """Notes every event of the rollout loop, with what a callback can see at it."""
+
+    def __init__(self, last_step):
+        super().__init__()
+        self.events, self.last_step = [], last_step
+
+    def note(self, event, **more):
+        model = self.model
+        counters = model.num_timesteps, model._episode_num, model._n_updates, model.replay_buffer.pos
+        self.events.append([event, counters, model.exploration_rate, len(model.ep_info_buffer), more])
+
+    def _on_rollout_start(self):
+        self.note("start")
+
+    def _on_rollout_end(self):
+        self.note("end")
+
+    def _on_step(self):
+        arrays = ("actions", "buffer_actions", "new_obs", "rewards", "dones")
+        counts = ("num_collected_steps", "num_collected_episodes", "continue_training", "log_interval")
+        self.note("step", infos=list(map(sorted, self.locals["infos"])), **{n: self.locals[n] for n in arrays + counts})
+        return self.n_calls != self.last_step
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_envs": 3}, {"train_freq": (2, "episode"), "gradient_steps": -1}], ids=str)
+def test_callbacks_see_in_the_lean_rollout_loop_what_they_see_in_sb3s(settings):
+    def run(fused):
+        diary = Diary(last_step=70)
+        make(fused, **settings).learn(1000, diary, log_interval=2)
+        return diary
+
+    lean, sb3 = run(True), run(False)
+    np.testing.assert_equal(lean.events, sb3.events)
+    assert len(lean.events) > 70 and lean.locals["self"] is lean.model
+    assert sb3.locals.keys() - lean.locals.keys() <= {"done"}  # left over from a loop at the step before
+
+
+def test_a_copy_made_while_learning_trains_its_own_weights():
+    copies = []
+    model = make().learn(60, EachStep(lambda c: c.n_calls == 40 and copies.append(copy.deepcopy(c.model))))
+    before = learned_state(model)
+    copies[0].train(3, 16)
+    th.testing.assert_close(learned_state(model), before, rtol=0, atol=0)
 
 
 def test_the_moments_of_dead_units_never_turn_denormal():
@@ -217,12 +209,6 @@ def test_a_stored_action_outside_the_space_is_an_error_not_a_stray_write():
     model.replay_buffer.actions[:] = 7
     with pytest.raises(IndexError, match="outside the action space"):
         model.train(1, 4)
-
-
-def test_a_patch_on_the_class_itself_is_obeyed(monkeypatch):
-    calls, original = [], DoubleDQN._loss
-    monkeypatch.setattr(DoubleDQN, "_loss", functools.wraps(original)(lambda *args: calls.append(1) or original(*args)))
-    assert make().learn(100)._n_updates == len(calls) > 0
 
 
 def test_a_global_optimizer_hook_is_called():

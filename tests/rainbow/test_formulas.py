@@ -8,12 +8,13 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
+from sb3_banana import Rainbow
+from sb3_banana.fused import losses as compiled
 from sb3_banana.rainbow import MlpPolicy
-from sb3_banana.rainbow.categorical import kl_divergence, project
-from sb3_banana.rainbow.fused import steps
-from sb3_banana.rainbow.losses import categorical_losses, scalar_losses
+from sb3_banana.rainbow.categorical import kl_divergence, logits_and_target, project
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
 from sb3_banana.rainbow.policies import Head
+from sb3_banana.rainbow.priorities import PrioritizedSamples
 
 OBS = th.zeros(1, 1)
 
@@ -23,7 +24,9 @@ def torch_project(reward, discount, probabilities, atoms):
 
 
 def compiled_project(reward, discount, probabilities, atoms):
-    return th.from_numpy(steps.project(np.float32(reward), np.float32(discount), probabilities.numpy(), atoms.numpy()))
+    return th.from_numpy(
+        compiled.project(np.float32(reward), np.float32(discount), probabilities.numpy(), atoms.numpy())
+    )
 
 
 def network(head, actions=None, value=None, net_arch=()):
@@ -117,16 +120,23 @@ def test_c51_takes_the_evaluators_distribution_at_the_selectors_action(evaluator
     online = network(head, th.tensor([[0.2, 0.2, 0.6], [0.5, 0.25, 0.25]]).log())  # prefers action 0
     evaluator = network(head, th.tensor([[0.5, 0.3, 0.2], [0.1, 0.1, 0.8]]).log())  # prefers action 1
     selector = evaluator if evaluator_selects else online
-    losses, errors = categorical_losses(transition(1, 1.0, done, 0.5), online, selector=selector, evaluator=evaluator)
+    logits, projected = logits_and_target(transition(1, 1.0, done, 0.5), online, selector, evaluator)
     expected = sum(p * math.log(p / q) for p, q in zip(target, [0.5, 0.25, 0.25], strict=True) if p)
-    assert losses.item() == errors.item() == pytest.approx(expected, abs=1e-6)
+    assert kl_divergence(projected, logits).item() == pytest.approx(expected, abs=1e-6)
+
+
+def rainbow_with(online, **settings):
+    model = Rainbow("MlpPolicy", "CartPole-v1", buffer_size=4, n_atoms=online.head.n_atoms, **settings)
+    model.q_net = online
+    return model
 
 
 def test_without_atoms_the_priority_is_the_td_error_rather_than_the_loss():
     online, target = (network(Head(dueling=True), q, [0.0]) for q in ([1.0, -1.0], [-8.0, 8.0]))
-    roles = {"selector": online, "evaluator": target}
-    losses, errors = scalar_losses(transition(1, 1.0, 0.0, 0.5), online, **roles, loss="mse", detach_target=True)
-    assert (losses.item(), errors.item()) == (4.0, (1 + 0.5 * -8) - -1)
+    model = rainbow_with(online, priority_alpha=1.0)
+    batch = PrioritizedSamples(*transition(1, 1.0, 0.0, 0.5), indices=np.array([0]), weights=th.ones(1, 1))
+    assert model._loss(batch, online, target).item() == 4.0
+    assert model.replay_buffer.priorities.tree.weights[0] == pytest.approx(abs((1 + 0.5 * -8) - -1))
 
 
 @pytest.mark.parametrize("n_atoms", [1, 5])
@@ -134,11 +144,6 @@ def test_every_tensor_follows_the_networks_device(n_atoms):
     """Like a GPU, torch's meta device refuses to mix its tensors with the CPU's."""
     online, target = (network(Head(True, True, n_atoms=n_atoms), net_arch=[4, 4]).to("meta") for _ in range(2))
     batch = ReplayBufferSamples(*(part.to("meta") for part in transition(1, 1.0, 0.0, 0.5)))
-    roles = {"selector": online, "evaluator": target}
-    if n_atoms == 1:
-        losses, _ = scalar_losses(batch, online, **roles, loss="mse", detach_target=True)
-    else:
-        losses, _ = categorical_losses(batch, online, **roles)
-    losses.mean().backward()
+    rainbow_with(online, prioritized=False)._loss(batch, online, target).backward()
     assert all(parameter.grad.is_meta for parameter in online.parameters())
     assert online.atoms.is_meta and online._predict(batch.observations, deterministic=False).is_meta

@@ -30,7 +30,7 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
     slow = make(short_episodes(env_id, n_envs), **settings, fused=False).learn(90, Watch(meddle))
     assert fast.replay_buffer.actions.tolist() == slow.replay_buffer.actions.tolist()
     assert_same_state(fast, slow)
-    assert fast.logger.name_to_value["train/loss"] == pytest.approx(slow.logger.name_to_value["train/loss"], rel=1e-3)
+    assert fast.logger.name_to_value == pytest.approx(slow.logger.name_to_value, rel=1e-3, abs=1e-6)
     if fast.prioritized:
         ours, theirs = (model.replay_buffer.priorities.tree.weights for model in (fast, slow))
         assert ours == pytest.approx(theirs, abs=1e-3)
@@ -44,6 +44,7 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
         {"n_atoms": 1, "loss": "huber", "max_grad_norm": 0.05},
         {"target_rule": "randomized", "net_arch": [9, 7, 5]},
         {"target_rule": "vanilla", "net_arch": []},
+        {"target_rule": "randomized", "n_atoms": 1, "detach_target": False},
         {"n_envs": 3, "exploration_final_eps": 0.5, "net_arch": [7]},
         {"env_id": "Banana-v0", "mirror": True, "n_steps": 1},
         {"target_update_interval": 30, "tau": 1.0, "train_freq": 8, "gradient_steps": 2},
@@ -77,12 +78,11 @@ class OwnLoss(Rainbow):
     ("settings", "reason"),
     [
         ({"cls": OwnLoss}, "its own _loss"),
-        ({"n_atoms": 1, "detach_target": False}, "detach_target"),
         ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "ReLU"),
         ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "Adam"),
         ({"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "Adam"),
         ({"env": VecNormalize(short_episodes())}, "VecNormalize"),
-        ({"env": "FrozenLake-v1"}, "float32 vectors"),
+        ({"env": "FrozenLake-v1"}, "not vectors"),
     ],
 )
 def test_what_the_fast_path_does_not_know_runs_in_torch(settings, reason):
@@ -90,3 +90,18 @@ def test_what_the_fast_path_does_not_know_runs_in_torch(settings, reason):
     make(**settings).learn(28, watch)
     (path,) = watch.paths
     assert path.startswith("torch") and reason in path
+
+
+def test_a_subclasses_sampling_keeps_the_compiled_loss_and_its_priorities():
+    class HalfWeights(Rainbow):
+        def _sample(self, batch_size):
+            samples = super()._sample(batch_size)
+            return samples._replace(weights=samples.weights / 2)
+
+    assert run_both(cls=HalfWeights) == {"torch for sampling (HalfWeights has its own _sample), fused for the rest"}
+
+
+def test_a_network_of_over_a_million_weights_is_fused_too():
+    watch = Watch()
+    make(net_arch=[700, 700], n_atoms=1).learn(24, watch)
+    assert watch.paths == {"fused"}

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from sb3_banana.rainbow.priorities import MIN_PRIORITY, priorities_of, sample_by_priority
+from sb3_banana.rainbow.priorities import MIN_PRIORITY, priorities_of, samples_at
 from sb3_banana.rainbow.sum_tree import SumTree
 
 SPACES = spaces.Box(-1e6, 1e6, (2,)), spaces.Discrete(3)
@@ -16,6 +16,10 @@ SPACES = spaces.Box(-1e6, 1e6, (2,)), spaces.Discrete(3)
 @pytest.fixture(autouse=True)
 def seeded():
     np.random.seed(0)
+
+
+def sample_by_priority(buffer, batch_size, *, alpha, beta, gamma):
+    return samples_at(buffer, *priorities_of(buffer, alpha).draw(batch_size, beta), gamma, None)
 
 
 def add_rows(buffer, count):

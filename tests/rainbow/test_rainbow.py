@@ -209,7 +209,7 @@ def test_a_users_buffer_class_is_used():
         ({"n_atoms": True}, "n_atoms"),
         ({"n_atoms": 2.5}, "n_atoms"),
         ({"n_atoms": -1}, "n_atoms"),
-        ({"n_atoms": 10**9}, "n_atoms must be at most"),
+        ({"n_atoms": 10**9}, "n_atoms.* from 1 to 10,000"),
         ({"v_min": 10}, "v_max must be a number above 10"),
         ({"v_max": float("inf")}, "v_max"),
         ({"priority_alpha": -0.1}, "priority_alpha"),

@@ -1,20 +1,15 @@
 """The forward and backward pass of ``RainbowQNetwork``, or of SB3's ``QNetwork``, in place on torch's own memory.
 
-``addresses`` holds one address for each of a network's parameters, in torch's order. ``layers`` has a row for each
-linear layer, whose columns are named below. ``gaussians`` holds the draws of all noisy layers, end to end.
+``addresses`` holds one address for each of a network's parameters, in torch's order. ``layers`` is the table that
+``layout.py`` makes. ``gaussians`` holds the draws of all noisy layers, end to end.
 """
 
 import numpy as np
 from numba import carray
 
-from sb3_banana.ddqn.fused.updates import ZERO, float_pointer
+from sb3_banana.fused.layout import N_IN, N_OUT, NOISE, PARAMETER, PLAIN, RELU, SOURCE
+from sb3_banana.fused.updates import ZERO, float_pointer
 from sb3_banana.jit import compiled
-
-# SOURCE: which activation the layer reads, where 0 is the observation and i + 1 the output of layer i.
-# PARAMETER: the place of its weight in ``addresses``. Its bias follows, and then the two sigmas if it has them.
-# NOISE: the place of its draws in ``gaussians``, or PLAIN.
-N_IN, N_OUT, SOURCE, RELU, PARAMETER, NOISE = range(6)
-PLAIN = -1
 
 Tape = tuple[list[np.ndarray], list[np.ndarray], np.ndarray]  # each activation, each weight as used, and the noise
 
@@ -23,7 +18,7 @@ Tape = tuple[list[np.ndarray], list[np.ndarray], np.ndarray]  # each activation,
 def forward(
     layers: np.ndarray, addresses: np.ndarray, observations: np.ndarray, gaussians: np.ndarray, n_actions: int
 ) -> tuple[np.ndarray, Tape]:
-    """The twin of ``outputs(obs, noise=True)``, and what ``backward`` needs to know of this pass."""
+    """The outputs, ``(batch, actions, atoms)``, and what ``backward`` needs to know of this pass."""
     noise = np.empty_like(gaussians)
     for i in range(len(noise)):
         noise[i] = np.copysign(np.sqrt(abs(gaussians[i])), gaussians[i])
@@ -60,10 +55,11 @@ def forward(
 def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_outputs: np.ndarray) -> None:
     """Write each parameter's gradient, given the loss's slopes along the outputs, which are used up."""
     activations, weights, noise = tape
-    slopes: list[np.ndarray] = [np.zeros(activation.shape, np.float32) for activation in activations]
+    unset: np.ndarray = np.empty((0, 0), np.float32)
+    slopes = [unset for _ in activations]
     last = _action_output(layers)
     if last < len(layers) - 1:
-        at_values = slopes[-1]
+        at_values = slopes[-1] = np.zeros(activations[-1].shape, np.float32)
         for row in range(at_outputs.shape[0]):
             for action in range(at_outputs.shape[1]):
                 for atom in range(at_outputs.shape[2]):
@@ -85,10 +81,11 @@ def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_
         if layer[NOISE] != PLAIN:
             _write_sigma_gradients(layer, at_weight, at_bias, gradient_addresses, noise)
         if layer[SOURCE] > 0:
-            at_inputs, share = slopes[layer[SOURCE]], np.dot(slope, weights[index])
-            for row in range(share.shape[0]):  # added, because both streams read the trunk's output
-                for unit in range(share.shape[1]):
-                    at_inputs[row, unit] += share[row, unit]
+            at_inputs, other_share = np.dot(slope, weights[index]), slopes[layer[SOURCE]]
+            for row in range(other_share.shape[0]):  # both streams read the trunk's output
+                for unit in range(other_share.shape[1]):
+                    at_inputs[row, unit] += other_share[row, unit]
+            slopes[layer[SOURCE]] = at_inputs
 
 
 @compiled

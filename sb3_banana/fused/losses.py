@@ -7,10 +7,11 @@ import math
 
 import numpy as np
 
-from sb3_banana.ddqn.fused.batches import Batch
-from sb3_banana.ddqn.fused.updates import GRADIENT, ONLINE, ZERO
+from sb3_banana.fused.batches import Batch
+from sb3_banana.fused.layout import N_IN
+from sb3_banana.fused.network import backward, forward
+from sb3_banana.fused.updates import GRADIENT, ONLINE, SECOND_GRADIENT, ZERO
 from sb3_banana.jit import compiled
-from sb3_banana.rainbow.fused.network import backward, forward
 
 
 @compiled
@@ -23,7 +24,9 @@ def greedy_actions(
     gaussians: np.ndarray,
     actions: np.ndarray,
 ) -> None:
-    outputs = forward(layers, tables[ONLINE], observations, gaussians, n_actions)[0]
+    if observations.shape[1] != layers[0, N_IN]:
+        raise ValueError("The environment's observations do not have the shape of its observation_space.")
+    outputs = forward(layers, tables[ONLINE], observations, gaussians[0], n_actions)[0]
     for row in range(len(actions)):
         actions[row] = _best_action(outputs[row], atoms)
 
@@ -35,30 +38,34 @@ def loss_and_gradient(
     atoms: np.ndarray,
     n_actions: int,
     batch: Batch,
-    weights: np.ndarray,
     gaussians: np.ndarray,
     selector: int,
     evaluator: int,
+    through_next: bool,
     huber: bool,
     errors: np.ndarray,
 ) -> float:
-    """The twin of ``Rainbow._loss`` and its ``backward``. It fills in each transition's error.
+    """The twin of ``_loss`` and its ``backward``.
 
-    ``gaussians`` has a row for each pass: the selector's, the evaluator's, and the online network's.
+    :param gaussians: A row for each pass: the selector's, the evaluator's, and the online network's.
+    :param through_next: Whether to write the gradient through the next value too, as ``SECOND_GRADIENT``.
+    :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
-    observations, actions, returns, discounts = batch
+    observations, actions, returns, discounts, weights = batch
     size = len(actions)
-    selected = evaluated = forward(layers, tables[selector], observations[size:], gaussians[0], n_actions)[0]
+    selected, next_tape = forward(layers, tables[selector], observations[size:], gaussians[0], n_actions)
+    evaluated = selected
     if evaluator != selector:
-        evaluated = forward(layers, tables[evaluator], observations[size:], gaussians[1], n_actions)[0]
+        evaluated, next_tape = forward(layers, tables[evaluator], observations[size:], gaussians[1], n_actions)
     outputs, tape = forward(layers, tables[ONLINE], observations[:size], gaussians[2], n_actions)
 
-    slopes = np.zeros(outputs.shape, np.float32)
-    total = ZERO  # overflows when torch's does
+    slopes, next_slopes = np.zeros(outputs.shape, np.float32), np.zeros(outputs.shape, np.float32)
+    total = ZERO  # the loss overflows when torch's does
     for i in range(size):
         if not 0 <= actions[i] < n_actions:  # compiled code checks no index by itself
             raise IndexError("The replay buffer holds an action that is outside the action space.")
-        following = evaluated[i, _best_action(selected[i], atoms)]
+        next_action = _best_action(selected[i], atoms)
+        following = evaluated[i, next_action]
         taken, slope, weight = outputs[i, actions[i]], slopes[i, actions[i]], weights[i] / size
         if len(atoms) > 1:
             target = project(returns[i], discounts[i], _softmax(following)[0], atoms)
@@ -70,12 +77,16 @@ def loss_and_gradient(
                 slope[atom] = weight * (probabilities[atom] - target[atom])
             errors[i] = loss
         else:
-            errors[i] = error = taken[0] - (returns[i] + discounts[i] * following[0])
+            q_taken, td_target = taken[0], returns[i] + discounts[i] * following[0]
+            errors[i] = error = q_taken - td_target
             steepness = min(max(error, -1.0), 1.0) if huber else 2.0 * error
             loss = steepness * (error - steepness / 2) if huber else error * error
             slope[0] = weight * steepness
+            next_slopes[i, next_action, 0] = -discounts[i] * slope[0]
         total += np.float32(weights[i] * loss)
     backward(layers, tables[GRADIENT], tape, slopes)
+    if through_next:
+        backward(layers, tables[SECOND_GRADIENT], next_tape, next_slopes)
     return float(total) / size
 
 

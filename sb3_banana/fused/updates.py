@@ -1,7 +1,8 @@
 """Clipping, Adam and the soft update, in place on torch's own memory.
 
 The tensors come as ``tables`` of addresses, ``[role, parameter]``, with the parameters' ``sizes``. Unlike a tuple of
-arrays, a table costs nothing to pass and needs no new compilation for each depth of network.
+arrays, a table costs nothing to pass and needs no new compilation for each depth of network. An address of 0 means
+that a parameter has no gradient.
 """
 
 import math
@@ -13,7 +14,9 @@ from numba.extending import intrinsic
 
 from sb3_banana.jit import compiled
 
-ONLINE, TARGET, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP_COUNT = range(6)
+N_ROLES = 7
+# SECOND_GRADIENT is the share that flows through the next value, with detach_target=False.
+ONLINE, TARGET, GRADIENT, SECOND_GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP_COUNT = range(N_ROLES)
 # The moments of a dead unit's weights decay toward zero for ever, and a CPU is very slow on denormal numbers.
 NEGLIGIBLE = np.float32(1e-30)
 ZERO = np.float32(0.0)
@@ -37,7 +40,7 @@ def floats(address: int, size: int) -> np.ndarray:
 @compiled
 def clip_gradient(tables: np.ndarray, sizes: np.ndarray, max_norm: float) -> None:
     """``torch.nn.utils.clip_grad_norm_``."""
-    gradients = [floats(tables[GRADIENT, parameter], size) for parameter, size in enumerate(sizes)]
+    gradients = [floats(tables[GRADIENT, i], size) for i, size in enumerate(sizes) if tables[GRADIENT, i]]
     squares = 0.0
     for gradient in gradients:
         squares += np.dot(gradient, gradient)
@@ -53,6 +56,8 @@ def adam_step(tables: np.ndarray, sizes: np.ndarray, rate: float, beta1: float, 
     first_rate, second_rate, second_decay = np.float32(1.0 - beta1), np.float32(1.0 - beta2), np.float32(beta2)
     for parameter, size in enumerate(sizes):
         addresses = tables[:, parameter]
+        if not addresses[GRADIENT]:
+            continue
         step_count = carray(float_pointer(addresses[STEP_COUNT]), 1)
         step_count[0] += 1
         step_size = np.float32(rate / (1.0 - beta1 ** step_count[0]))

@@ -1,0 +1,25 @@
+"""Chooses which parts of a model run on the fused path, and says so."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from sb3_banana.fused.allow_list import PARTS, Inspection
+from sb3_banana.fused.definitions import Edited
+
+if TYPE_CHECKING:
+    from sb3_banana.fused.engine import Engine
+
+
+def choose_path(model: Any) -> tuple["Engine | None", str]:
+    """The model's engine, or None if all of it runs in torch, and the choice in words."""
+    inspection = Inspection(model)
+    path = inspection.summary()
+    if path != model._path:
+        model._log(f"Update path: {path}")
+        for edit in {reason for reason in inspection.obstacles.values() if isinstance(reason, Edited)}:
+            warnings.warn(f"{edit}. It runs as written, in torch, which is slower than the fused path.", stacklevel=1)
+    if len(inspection.obstacles) == len(PARTS):
+        return None, path
+    from sb3_banana.fused.engine import Engine  # Numba takes a while to import
+
+    return Engine(inspection), path

@@ -1,0 +1,28 @@
+"""Epsilon-greedy exploration, and how epsilon falls."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+SB3_EXPLORATION_FRACTION = 0.1
+
+
+def explore(actions: np.ndarray, epsilon: float, random_action: Callable[[], int]) -> np.ndarray:
+    """Replace each of the greedy ``actions`` by a random one, with probability ``epsilon``."""
+    for index in range(actions.size):
+        if np.random.random() < epsilon:
+            actions.flat[index] = random_action()
+    return actions
+
+
+def linear_fraction(model: Any) -> float:
+    return SB3_EXPLORATION_FRACTION if model.exploration_fraction is None else model.exploration_fraction
+
+
+def linear_epsilon(model: Any) -> float:
+    """SB3's linear schedule, but over the length of the first run: SB3 lets epsilon rise when a run is continued."""
+    span = model._linear_horizon * linear_fraction(model)
+    progress = min(model.num_timesteps / span, 1.0) if span else 1.0
+    start, end = model.exploration_initial_eps, model.exploration_final_eps
+    return end + (1.0 - progress) * (start - end)

@@ -1,0 +1,234 @@
+"""What you read is what runs: edits, patches and overrides are obeyed, and cost only the part that they replace."""
+
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common import buffers, off_policy_algorithm, policies
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.dqn.policies import QNetwork
+
+import sb3_banana
+from sb3_banana import DoubleDQN, Rainbow
+from sb3_banana.ddqn import exploration, targets
+from sb3_banana.fused import definitions
+from sb3_banana.fused.definitions import twinned
+from sb3_banana.rainbow import categorical
+from sb3_banana.rainbow.noisy import NoisyLinear
+from tests.ddqn.test_fused import EachStep, make
+from tests.ddqn.toys import assert_same_state, learned_state
+
+
+def differ(first, second):
+    return not th.allclose(learned_state(first)[0], learned_state(second)[0], atol=1e-5)
+
+
+PATCHES = {
+    "td_target": (targets, "td_target", lambda result: result - 5),
+    "toss_coin": (targets, "toss_coin", lambda heads: not heads),
+    "mse_loss": (th.nn.functional, "mse_loss", th.negative),
+    "QNetwork.forward": (QNetwork, "forward", lambda q_values: q_values - th.tensor([0.0, 100.0])),  # an action mask
+    "ReLU.forward": (th.nn.ReLU, "forward", th.tanh),
+    "preprocess_obs": (policies, "preprocess_obs", th.negative),
+    "explore": (exploration, "explore", np.zeros_like),
+    "DoubleDQN._loss": (DoubleDQN, "_loss", th.negative),
+    "BaseBuffer.sample": (buffers.BaseBuffer, "sample", lambda batch: batch._replace(rewards=-batch.rewards)),
+    "OffPolicyAlgorithm._sample_action": (
+        off_policy_algorithm.OffPolicyAlgorithm,
+        "_sample_action",
+        lambda actions: tuple(map(np.zeros_like, actions)),
+    ),
+    "NoisyLinear.forward": (NoisyLinear, "forward", th.negative),
+    "project": (categorical, "project", lambda target: target.flip(1)),
+}
+
+
+def patch(monkeypatch, owner, name, change):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, functools.wraps(original)(lambda *a, **k: change(original(*a, **k))))
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_a_patch_changes_what_a_default_run_learns_and_is_named(name, monkeypatch):
+    settings = {"cls": Rainbow, "v_max": 50} if name in ("NoisyLinear.forward", "project") else {}
+    unpatched = make(**settings).learn(100)
+    patch(monkeypatch, *PATCHES[name])
+    with pytest.warns(UserWarning, match=f"{name} has been patched"):
+        patched = make(**settings).learn(100)
+    assert differ(patched, unpatched)
+    assert_same_state(patched, make(fused=False, **settings).learn(100))
+
+
+@pytest.mark.filterwarnings("ignore:.*has been patched")
+@pytest.mark.parametrize("name", ["td_target", "QNetwork.forward"])
+def test_a_patch_in_mid_run_is_obeyed(name):
+    def run(fused):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            return make(fused).learn(100, EachStep(lambda c: c.n_calls == 48 and patch(monkeypatch, *PATCHES[name])))
+
+    assert_same_state(run(True), run(False))
+
+
+@pytest.mark.filterwarnings("ignore:.*has been patched")
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (off_policy_algorithm.OffPolicyAlgorithm, "collect_rollouts"),
+        (off_policy_algorithm.OffPolicyAlgorithm, "_store_transition"),
+        (off_policy_algorithm.OffPolicyAlgorithm, "_update_info_buffer"),
+        (buffers.ReplayBuffer, "add"),
+        (th.optim.Adam, "step"),
+        (DoubleDQN, "train"),
+    ],
+)
+def test_a_patch_is_called_as_often_as_on_the_torch_path(owner, name, monkeypatch):
+    make()  # torch wraps Adam.step when it makes its first optimizer
+    calls = []
+    patch(monkeypatch, owner, name, lambda result: calls.append(1) or result)
+    counts = [make(fused).learn(60) and len(calls) for fused in (True, False)]
+    assert counts[1] == 2 * counts[0] > 0
+
+
+EDITS = {
+    "none": ("ddqn.py", "# 1. Draw a batch", "# A student's note.\n\n            # 1. Draw a batch"),
+    "td_target": ("targets.py", "return rewards + (1 - dones)", "return -5 + rewards + (1 - dones)"),
+    "DoubleDQN.train": ("ddqn.py", "self._optimize(loss)", "self._optimize(-loss)"),
+}
+EDITED_RUNS = """
+import importlib, pathlib, sys, warnings
+for file, old, new in {edits!r}:
+    path = pathlib.Path("sb3_banana/ddqn", file)
+    source = path.read_text(encoding="utf-8")
+    assert old in source
+    path.write_text(source.replace(old, new), encoding="utf-8", newline="\\r\\n")
+    for name in [name for name in sys.modules if name.startswith("sb3_banana.ddqn")]:
+        del sys.modules[name]
+    model = importlib.import_module("sb3_banana.ddqn").DoubleDQN("MlpPolicy", "CartPole-v1", seed=1, verbose=1)
+    print("Sum:", model.learn(100, log_interval=None).q_net.q_net[0].weight.sum().item())
+    path.write_text(source, encoding="utf-8")
+"""
+
+
+def test_an_edited_copy_of_the_package_learns_what_it_says(tmp_path):
+    unedited = DoubleDQN("MlpPolicy", "CartPole-v1", seed=1).learn(100).q_net.q_net[0].weight.sum().item()
+    shutil.copytree(Path(sb3_banana.__file__).parent, tmp_path / "sb3_banana", ignore=shutil.ignore_patterns("*.pyc"))
+    command = [sys.executable, "-B", "-c", EDITED_RUNS.format(edits=list(EDITS.values()))]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    paths, sums = ([line for line in result.stdout.splitlines() if line.startswith(s)] for s in ("Update", "Sum"))
+    assert paths[0] == "Update path: fused"  # comments and Windows' line endings are no edit
+    assert [float(line.split()[1]) == pytest.approx(unedited, abs=1e-3) for line in sums] == [True, False, False]
+    for name, path in zip(list(EDITS)[1:], paths[1:], strict=True):
+        assert f"torch for sampling and the loss ({name} in sb3_banana.ddqn" in path
+        assert f"UserWarning: {name} in" in result.stderr
+
+
+def test_the_hashes_are_those_of_todays_functions():
+    """After changing one of them and its twin, run ``python -m sb3_banana.fused.definitions``."""
+    assert definitions.current_hashes() == definitions.HASHES
+
+
+class OwnLoss(DoubleDQN):
+    def _loss(self, *args):
+        return 3 * super()._loss(*args) + self.q_net.q_net[0].weight.square().sum()
+
+
+class LossOfOneLayer(DoubleDQN):
+    def _loss(self, *args):  # Adam must pass over the weights that this leaves without a gradient
+        return super()._loss(*args) if self._n_updates % 2 == 0 else self.q_net.q_net[0].weight.square().sum()
+
+
+class OwnSample(DoubleDQN):
+    def _sample(self, batch_size):
+        samples = super()._sample(batch_size)
+        return samples._replace(rewards=-samples.rewards)
+
+
+class SampleWithAGradient(DoubleDQN):
+    def _sample(self, batch_size):
+        samples = super()._sample(batch_size)
+        return samples._replace(rewards=self.q_net(samples.observations)[:, :1])
+
+
+class OwnOptimize(DoubleDQN):
+    def _optimize(self, loss):
+        super()._optimize(-loss)
+
+
+class OwnTarget(DoubleDQN):
+    def _update_target(self):
+        self.q_net_target.load_state_dict(self.q_net.state_dict())
+
+
+class OwnPredict(DoubleDQN):
+    def predict(self, observation, *args, **kwargs):
+        return np.ones(len(observation), int), None
+
+
+class OwnTrain(DoubleDQN):
+    def train(self, gradient_steps, batch_size):
+        super().train(2 * gradient_steps, batch_size)
+
+
+class CopiedTrain(DoubleDQN):
+    @twinned  # as someone would who copies train() to change it
+    def train(self, gradient_steps, batch_size):
+        self._optimize(-self._loss(self._sample(batch_size), self.q_net, self.q_net))
+        self._update_target()
+
+
+class OwnBuffer(buffers.ReplayBuffer):
+    def add(self, obs, next_obs, action, reward, done, infos):
+        super().add(obs, next_obs, action, -reward, done, infos)
+
+
+class Negated(FlattenExtractor):
+    def forward(self, observations):
+        return -observations
+
+
+NETWORK = "acting and sampling and the loss"
+LEAN_BUFFER = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "in_torch"),
+    [
+        ({"cls": OwnLoss, "max_grad_norm": 0.5}, "sampling and the loss (OwnLoss has its own _loss)"),
+        ({"cls": LossOfOneLayer, "max_grad_norm": 0.5}, "sampling and the loss (LossOfOneLayer has its own _loss)"),
+        ({"cls": OwnSample, "n_steps": 3}, "sampling (OwnSample has its own _sample)"),
+        ({"cls": SampleWithAGradient}, "sampling (SampleWithAGradient has its own _sample)"),
+        ({"cls": OwnOptimize}, "sampling and the loss and the optimizer (OwnOptimize has its own _optimize)"),
+        ({"cls": OwnTarget}, "the target update (OwnTarget has its own _update_target)"),
+        ({"cls": OwnPredict}, "acting (OwnPredict has its own predict)"),
+        ({"cls": OwnTrain}, "the code in train() (OwnTrain has its own train)"),
+        ({"cls": CopiedTrain}, "the code in train() (CopiedTrain has its own train)"),
+        (
+            {"replay_buffer_class": OwnBuffer},
+            "storing and sampling (the replay buffer is not SB3's plain one)",
+        ),
+        (LEAN_BUFFER, "storing and sampling (the replay buffer is not SB3's plain one)"),
+        ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, f"{NETWORK} (the networks are not MLPs with ReLUs)"),
+        (
+            {"policy_kwargs": {"features_extractor_class": Negated}},
+            f"{NETWORK} (Negated has its own forward)",
+        ),
+        ({"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}, "the optimizer (the optimizer is not plain Adam)"),
+        ({"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "the optimizer (the optimizer is not plain Adam)"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_customization_is_obeyed_and_costs_only_its_own_part(settings, in_torch, capsys):
+    mixed = make(verbose=1, **settings).learn(100, log_interval=None)
+    assert f"Update path: torch for {in_torch}, fused for the rest\n" in capsys.readouterr().out
+    assert_same_state(mixed, make(fused=False, **settings).learn(100))
+
+
+def test_a_private_name_that_torch_has_lost_means_the_torch_path(monkeypatch, capsys):
+    monkeypatch.setattr("sb3_banana.fused.allow_list.TENSOR_HOOKS", ("_renamed_hooks",))
+    assert make(verbose=1).learn(40)._n_updates == 5
+    assert "Update path: torch (the fused path cannot inspect this model" in capsys.readouterr().out

@@ -1,0 +1,57 @@
+"""The shape of the package: one class for each algorithm, and imports that point one way."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from stable_baselines3 import DQN
+
+import sb3_banana
+from sb3_banana import DoubleDQN, Rainbow
+from sb3_banana.compat import MOVED
+
+PACKAGE = Path(sb3_banana.__file__).parent
+# From the top down. Below them all lie the modules that stand directly in the package.
+LAYERS = "__main__ cli zoo unityagents analysis agents rainbow ddqn fused envs rendering unity sim".split()  # noqa: SIM905
+FILES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path != PACKAGE / "__init__.py"  # the public names, which it imports on first use
+}
+
+
+def imports_of(module):
+    """The package's modules that ``module`` imports anywhere, inside functions and for type checking too."""
+    for node in ast.walk(ast.parse(FILES[module].read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                if name.startswith("sb3_banana."):
+                    name = name.removeprefix("sb3_banana.")
+                    yield from {name if name in FILES else name.rpartition(".")[0]} & FILES.keys() - {module}
+
+
+def depth(module):
+    folder = module.partition(".")[0]
+    return len(LAYERS) if FILES[module].parent == PACKAGE and folder not in LAYERS else LAYERS.index(folder)
+
+
+def test_imports_point_down_the_layers():
+    assert "ddqn.targets" in set(imports_of("ddqn.ddqn"))
+    assert [(m, imported) for m in FILES for imported in imports_of(m) if depth(imported) < depth(m)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert set(TopologicalSorter({module: set(imports_of(module)) for module in FILES}).static_order()) == FILES.keys()
+
+
+def test_each_algorithm_is_one_class():
+    assert DoubleDQN.__bases__ == (DQN,)
+    assert Rainbow.__bases__ == (DoubleDQN,)
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_moved_module_is_found_under_its_old_name(old):
+    assert import_module(old) is import_module(MOVED[old])
