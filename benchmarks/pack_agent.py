@@ -50,7 +50,7 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     }
     weights = {
         key: (tensor.half() if half and tensor.is_floating_point() else tensor).cpu().numpy()
-        for key, tensor in model.q_net.state_dict().items()
+        for key, tensor in model.playing_net.state_dict().items()
     }
     archive = io.BytesIO()
     bounds = {"observation_low": model.observation_space.low, "observation_high": model.observation_space.high}

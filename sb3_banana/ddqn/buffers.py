@@ -21,6 +21,25 @@ from sb3_banana.ddqn.frames import FrameStackReplayBuffer
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer, end_episodes
 
 
+class BufferTooLargeError(ValueError):
+    """The buffer would not fit in this machine's memory."""
+
+
+def first_buffer(model: Any) -> Any:
+    """A trained model may have been loaded only to play, so it gets no buffer where a new model would get an error."""
+    try:
+        return make_buffer(model)
+    except BufferTooLargeError:
+        if not hasattr(model, "format_version"):  # it has never been saved
+            raise
+        return None
+
+
+def ensure_buffer(model: Any) -> None:
+    if model.replay_buffer is None:
+        model.replay_buffer = make_buffer(model)
+
+
 def make_buffer(model: Any) -> ReplayBuffer:
     buffer_class, keywords = model.replay_buffer_class, dict(model.replay_buffer_kwargs)
     for name in ("gamma", "n_steps") if buffer_class is None else ("gamma",):
@@ -51,8 +70,7 @@ def _default_buffer(model: Any) -> tuple[type[ReplayBuffer], dict[str, Any]]:
     frames = (model.frame_stack or 1) if model.env is None else stacked_frames(model.env)
     n_stack = 1 if model.optimize_memory_usage else stacked_images(space, frames)
     copies = 1 if model.optimize_memory_usage or n_stack > 1 else 2
-    if model.env is not None:
-        check_fits_in_memory(model.buffer_size, copies * observation_bytes(space) / n_stack)
+    check_fits_in_memory(model.buffer_size, copies * observation_bytes(space) / n_stack)
     is_dict = isinstance(space, spaces.Dict)
     if n_stack > 1:
         return FrameStackReplayBuffer, returns | {"n_stack": n_stack}
@@ -93,7 +111,7 @@ def check_fits_in_memory(buffer_size: int, bytes_per_transition: float) -> None:
     """The system hands out memory as the buffer fills, so a run that is too large would otherwise die hours later."""
     needed, memory = buffer_size * bytes_per_transition, psutil.virtual_memory().total
     if needed > memory:
-        raise ValueError(
+        raise BufferTooLargeError(
             f"buffer_size={buffer_size:,} needs {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:.1f} GB. "
             f"Choose a buffer_size well below {int(memory / bytes_per_transition):,}."
         )
@@ -102,6 +120,7 @@ def check_fits_in_memory(buffer_size: int, bytes_per_transition: float) -> None:
 @contextmanager
 def replacing_buffer(model: Any, path: object, truncate_last_traj: bool) -> Iterator[None]:
     """Around SB3's ``load_replay_buffer``: fits the loaded buffer to the model, or else puts the old one back."""
+    ensure_buffer(model)
     own = model.replay_buffer
     try:
         yield

@@ -27,12 +27,12 @@ from stable_baselines3.common.type_aliases import (
 )
 from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name, polyak_update
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
-from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy
+from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy, QNetwork
 
 from sb3_banana.ddqn import acceleration, buffers, env_checks, exploration, resuming, saving, settings, targets
 from sb3_banana.ddqn.env_record import describe_env, describe_normalization
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
-from sb3_banana.ddqn.policies import MlpPolicy
+from sb3_banana.ddqn.policies import MlpPolicy, with_network
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.envs.symmetry import Symmetry
@@ -69,6 +69,8 @@ class DoubleDQN(DQN):
         The attribute ``solved_episode`` holds that episode in either case.
     :param mirror: Mirror half of every batch, with the env's ``mirror_symmetry``.
     :param fused: Let compiled code do the same arithmetic wherever it applies. False forces torch.
+    :param predict_with: Which network plays in ``predict``: ``"online"``, or ``"target"``, which under soft updates
+        is a slow average of the online one and scores more steadily. Training always explores with the online one.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**DQN.policy_aliases, "MlpPolicy": MlpPolicy}
@@ -86,6 +88,8 @@ class DoubleDQN(DQN):
     wrapper_names: list[str] | None = None  # of all the Gymnasium wrappers, to notice one that cannot be rebuilt
     frame_stack: int | None = None
     normalization: dict[str, Any] | None = None
+    algorithm_class: str | None = None  # the subclass that ``load`` should make, as "module.Class"
+    imported = False  # whether the first weights were trained elsewhere
 
     def __init__(
         self,
@@ -124,6 +128,7 @@ class DoubleDQN(DQN):
         stop_when_solved: bool = False,
         mirror: bool = False,
         fused: bool = True,
+        predict_with: Literal["online", "target"] = "online",
     ) -> None:
         super().__init__(
             policy,
@@ -161,14 +166,20 @@ class DoubleDQN(DQN):
         self.stop_when_solved = stop_when_solved
         self.mirror = mirror
         self.fused = fused
+        self.predict_with = predict_with
         if policy in ("MlpPolicy", "MultiInputPolicy", DQNPolicy, MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
 
         self.solved_episode: int | None = None
         self._recent_scores: deque[float] = deque(maxlen=WINDOW)
         self._reward_threshold: float | None = None
+        self._first_epsilon: float | None = None  # the exploration_initial_eps from which epsilon has been falling
+        self._linear_start = 0  # the environment step at which it began to
         self._linear_horizon = 0  # the length of the first run in environment steps, which a continued run keeps
         self._refilled_at = 0  # the environment step before which a continued run only collects
+        self._stopped_rollout: RolloutReturn | None = None  # one that a callback has cut short
+        self._is_exploring = self._has_warned_of_restart = False
+        self._device_was_auto = device == "auto"
         self._mirror: Symmetry | None = None
         self._engine: Engine | None = None
         self._path: str | None = None  # which parts are fused, in words; None until that has been checked
@@ -204,6 +215,7 @@ class DoubleDQN(DQN):
     def _loss(self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
         """The batch's loss, when ``selector`` picks the next action and ``evaluator`` values it."""
         q_taken, td_targets = self._q_and_targets(replay_data, selector, evaluator)
+        self._record_values(q_taken, td_targets)
         return targets.td_losses(q_taken, td_targets, self.loss).mean()
 
     def _q_and_targets(
@@ -235,6 +247,11 @@ class DoubleDQN(DQN):
 
     # Acting
 
+    @property
+    def playing_net(self) -> QNetwork:
+        """The network that ``predict`` plays with."""
+        return self.q_net_target if self.predict_with == "target" else self.q_net
+
     def predict(
         self,
         observation: Observation,
@@ -244,18 +261,25 @@ class DoubleDQN(DQN):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The greedy action or, unless ``deterministic``, an epsilon-greedy one with a coin for each observation."""
         if deterministic:
-            return self.policy.predict(observation, state, episode_start, deterministic=True)
+            return self._acting_policy(observation).predict(observation, state, episode_start, deterministic=True)
         actions = self._greedy_actions(observation)
         return exploration.explore(actions, self.exploration_rate, self._random_action), state
 
     def _greedy_actions(self, observation: Observation) -> np.ndarray:
         """The greedy actions, before epsilon-greedy exploration is applied. Noisy networks draw their noise here."""
-        return self.policy.predict(observation, deterministic=False)[0]
+        return self._acting_policy(observation).predict(observation, deterministic=False)[0]
 
     def _random_action(self) -> Any:
         if self.exploration_weights is None:
             return self.action_space.sample()
         return self.action_space.sample(probability=np.divide(self.exploration_weights, sum(self.exploration_weights)))
+
+    def _acting_policy(self, observation: Observation) -> DQNPolicy:
+        """SB3 acts in training through ``predict`` too, and there the online network must play."""
+        in_training = self._is_exploring or observation is self._last_obs  # the latter for an own _sample_action
+        if in_training or self.predict_with == "online":
+            return self.policy
+        return with_network(self.policy, self.playing_net)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -263,7 +287,11 @@ class DoubleDQN(DQN):
         if self.num_timesteps < learning_starts:
             actions = np.array([self._random_action() for _ in range(n_envs)])
             return actions, actions
-        return super()._sample_action(learning_starts, action_noise, n_envs)
+        self._is_exploring = True
+        try:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        finally:
+            self._is_exploring = False
 
     # The training loop, which is SB3's
 
@@ -277,6 +305,7 @@ class DoubleDQN(DQN):
         progress_bar: bool = False,
     ) -> SelfDoubleDQN:
         name = tb_log_name or type(self).__name__
+        buffers.ensure_buffer(self)
         self._engine = self._path = None
         engine = self._checked_engine()
         try:
@@ -305,10 +334,12 @@ class DoubleDQN(DQN):
             if self._engine is not None and not self._engine.was_checked_recently():
                 self._checked_engine()
             collect = (self._engine and self._engine.collect_rollouts) or super().collect_rollouts
-            rollout = collect(env, callback, train_freq, *args, **kwargs)
+            if self._stopped_rollout is None:
+                rollout = collect(env, callback, train_freq, *args, **kwargs)
+            else:
+                rollout = resuming.complete_rollout(self, collect, env, callback, train_freq, *args, **kwargs)
             if not rollout.continue_training:
-                self._last_obs = None  # a callback's stop drops the last step, so the next learn() must reset
-                return rollout
+                return resuming.finish_stopped_step(self, rollout, callback.locals)
             if self.stop_when_solved and unsolved and self.solved_episode is not None:
                 return rollout._replace(continue_training=False)
             if self.num_timesteps >= self._refilled_at:
@@ -358,6 +389,11 @@ class DoubleDQN(DQN):
             )
         return loss
 
+    def _record_values(self, q_taken: th.Tensor, td_targets: th.Tensor) -> None:
+        if hasattr(self, "_logger"):  # there is none before the first learn()
+            self.logger.record_mean("train/q_mean", q_taken.detach().mean().item())
+            self.logger.record_mean("train/td_error", (td_targets - q_taken).detach().abs().mean().item())
+
     def _record_updates(self, losses: list[float]) -> None:
         self._n_updates += len(losses)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -386,7 +422,7 @@ class DoubleDQN(DQN):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         if self.replay_buffer is None:
-            self.replay_buffer = buffers.make_buffer(self)
+            self.replay_buffer = buffers.first_buffer(self)
         self.policy = self._make_policy().to(self.device)
         self._create_aliases()
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
@@ -394,6 +430,7 @@ class DoubleDQN(DQN):
         self.exploration_schedule = self._unused_schedule = LinearSchedule(
             self.exploration_initial_eps, self.exploration_final_eps, exploration.linear_fraction(self)
         )
+        exploration.follow_new_start(self)
         self._record_env()
 
     def _check_settings(self) -> None:
@@ -463,7 +500,8 @@ class DoubleDQN(DQN):
         """
         path = saving.path_to_read(path, ".zip")
         saved = saving.read_settings(path)
-        saving.check_algorithm(path, saved, cls)
+        if (subclass := saving.class_to_load(path, saved | (custom_objects or {}) | kwargs, cls)) is not cls:
+            return subclass.load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         kwargs = saving.keywords_for_load(kwargs, saved, cls, replaced=custom_objects or {})
         if env is not None:
             env = cls._wrap_env(env, saved.get("verbose", 0))
@@ -482,4 +520,5 @@ class DoubleDQN(DQN):
             super().load_replay_buffer(path, truncate_last_traj)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_engine", "_path", "_mirror", "_unused_schedule"]
+        of_this_process = ["_engine", "_path", "_mirror", "_unused_schedule", "_device_was_auto"]
+        return [*super()._excluded_save_params(), *of_this_process, "_has_warned_of_restart", "_stopped_rollout"]

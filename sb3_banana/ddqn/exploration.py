@@ -23,6 +23,19 @@ def linear_fraction(model: Any) -> float:
 def linear_epsilon(model: Any) -> float:
     """SB3's linear schedule, but over the length of the first run: SB3 lets epsilon rise when a run is continued."""
     span = model._linear_horizon * linear_fraction(model)
-    progress = min(model.num_timesteps / span, 1.0) if span else 1.0
+    progress = min((model.num_timesteps - model._linear_start) / span, 1.0) if span else 1.0
     start, end = model.exploration_initial_eps, model.exploration_final_eps
     return end + (1.0 - progress) * (start - end)
+
+
+def restart(model: Any, step: int) -> None:
+    """Let epsilon fall from ``exploration_initial_eps`` again, from this environment step on."""
+    model.exploration_rate = model._first_epsilon = model.exploration_initial_eps
+    model._linear_start = step
+
+
+def follow_new_start(model: Any) -> None:
+    """Obey an ``exploration_initial_eps`` that the user has changed since the model last learned."""
+    unchanged = model._first_epsilon, model._automatic.get("exploration_initial_eps")
+    if model._first_epsilon is not None and model.exploration_initial_eps not in unchanged:
+        restart(model, model.num_timesteps)

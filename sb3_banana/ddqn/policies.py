@@ -1,4 +1,6 @@
-"""The default policy, and the dueling formula that the other policies share."""
+"""The default policy, and two helpers for policies of any kind."""
+
+import copy
 
 import torch as th
 from stable_baselines3.dqn.policies import DQNPolicy
@@ -10,6 +12,13 @@ class MlpPolicy(DQNPolicy):
     def set_training_mode(self, mode: bool) -> None:
         if self.training != mode or self.q_net.training != mode:
             super().set_training_mode(mode)
+
+
+def with_network(policy: DQNPolicy, network: th.nn.Module) -> DQNPolicy:
+    """A view of ``policy`` that plays with ``network``, through whatever methods a user's policy class overrides."""
+    view = copy.copy(policy)
+    view._modules = {**policy._modules, "q_net": network}
+    return view
 
 
 def dueling(*, value: th.Tensor, advantages: th.Tensor) -> th.Tensor:

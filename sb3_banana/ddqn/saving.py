@@ -4,12 +4,14 @@ import difflib
 import inspect
 import io
 import json
+import sys
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from stable_baselines3.common.save_util import json_to_data
@@ -87,7 +89,8 @@ def algorithm_name(cls: type) -> str:
     return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_banana."))
 
 
-def check_algorithm(path: File, settings: dict[str, Any], cls: type) -> None:
+def class_to_load(path: File, settings: dict[str, Any], cls: type) -> Any:
+    """``cls``, or the user's subclass that the zip names when ``cls`` is one of ours."""
     saved, expected = settings.get("algorithm"), algorithm_name(cls)
     if saved is None:
         policy = unpickle(settings, "policy_class")
@@ -96,6 +99,21 @@ def check_algorithm(path: File, settings: dict[str, Any], cls: type) -> None:
         saved = "DoubleDQN"  # stock DQN has the same networks
     if saved != expected:
         raise ValueError(f"{path} does not hold a {expected} model. Load it with {saved}.load, or its --algo in Zoo.")
+    is_ours = cls.__module__.startswith("sb3_banana.")
+    return import_class(settings["algorithm_class"]) if is_ours and settings.get("algorithm_class") else cls
+
+
+def import_class(name: str) -> Any:
+    """The class ``"module.Class"``. The module may be in the current folder, which commands do not search."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"The algorithm_class {name} cannot be imported ({error}). Name it as module.Class, and run the command "
+            "from that module's folder or add the folder to PYTHONPATH."
+        ) from error
 
 
 def keywords_for_load(
@@ -107,7 +125,7 @@ def keywords_for_load(
     :param replaced: The ``custom_objects`` of ``load``.
     """
     arguments = {name for base in cls.__mro__ for name in inspect.signature(base).parameters}
-    known = {*arguments, *settings, *RECORDED_ATTRIBUTES}
+    known = {*arguments, *settings, *RECORDED_ATTRIBUTES, "algorithm_class"}
     for name in keywords.keys() - known:
         hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, known, n=1))
         raise ValueError(f"{cls.__name__} has no setting {name!r}.{hint}")
@@ -116,7 +134,20 @@ def keywords_for_load(
     automatic = {name: "auto" for name, value in chosen.items() if settings[name] == value and name not in replaced}
     if keywords.get("policy_kwargs") is not None and "net_arch" in (saved := unpickle(settings, "policy_kwargs")):
         keywords = keywords | {"policy_kwargs": {"net_arch": saved["net_arch"], **keywords["policy_kwargs"]}}
-    return automatic | keywords
+    # SB3 applies custom_objects only to what the zip holds, and a zip of the first release lacks this one.
+    newer = {name: replaced[name] for name in replaced.keys() & {"predict_with"} - settings.keys()}
+    return _upgrades(settings) | automatic | newer | keywords
+
+
+def _upgrades(settings: dict[str, Any]) -> dict[str, Any]:
+    """Attributes that the first release did not save, and that follow from those that it did."""
+    if "_first_epsilon" in settings:
+        return {}
+    upgrades = {"_first_epsilon": settings.get("exploration_initial_eps") if settings.get("num_timesteps") else None}
+    # Only `import` made a model that names an environment, but has never been given one.
+    if settings.get("env_id") and settings.get("wrapper_names") is None and not settings.get("num_timesteps"):
+        upgrades |= {"imported": True, "predict_with": "target"}  # its two networks are still the same
+    return upgrades
 
 
 def check_env(path: File, settings: dict[str, Any], env: VecEnv, custom_objects: dict[str, Any] | None) -> None:

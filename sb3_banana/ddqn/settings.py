@@ -9,7 +9,7 @@ DEFAULT_TAU = 0.001
 DEFAULT_DECAY = 0.995
 MAY_BE_AUTO = ("tau", "exploration_decay", "exploration_initial_eps", "exploration_final_eps")
 LOWEST = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "learning_starts": 0, "gradient_steps": -1}
-CHOICES = {"target_rule": get_args(TargetRule), "loss": get_args(Loss)}
+CHOICES = {"target_rule": get_args(TargetRule), "loss": get_args(Loss), "predict_with": ("online", "target")}
 SWITCHES = ("optimize_memory_usage", "detach_target", "stop_when_solved", "mirror", "fused")
 
 
@@ -53,5 +53,5 @@ def _check_exploration(model: Any) -> None:
             f"exploration_fraction={model.exploration_fraction} asks for a linear schedule, and "
             f"exploration_decay={model.exploration_decay} for a decay per episode. Set one of them to None."
         )
-    if floor > start:
+    if floor > start and not (model.num_timesteps or model.imported):  # a trained model goes on from its new floor
         refuse("exploration_final_eps", floor, f"at most exploration_initial_eps ({start})")

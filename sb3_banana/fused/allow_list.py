@@ -21,9 +21,12 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class Inspection:
-    """What keeps each part of ``model`` on the torch path."""
+    """What keeps each part of ``model`` on the torch path.
 
-    def __init__(self, model: Any) -> None:
+    :param any_device: Judge the model as if it were on the CPU.
+    """
+
+    def __init__(self, model: Any, any_device: bool = False) -> None:
         self.model = model
         self.definition = next(cls for cls in type(model).__mro__ if cls.__module__ == DEFINITION)
         self.is_rainbow = hasattr(model, "_draw_by_priority")
@@ -34,19 +37,19 @@ class Inspection:
         try:
             # Each module's children and weights. A swap of one shows in these.
             self.members = [table for m in model.policy.modules() for table in (m._modules, m._parameters) if table]
-            general = next(self._general(), None)
+            general = next(self._general(any_device), None)
             self.obstacles = dict.fromkeys(PARTS, general) if general else self._by_part()
         except AttributeError as error:  # some of torch's names are private, and may go in any release
             self.obstacles = dict.fromkeys(PARTS, f"the fused path cannot inspect this model: {error}")
 
-    def _general(self) -> Iterator[str]:
+    def _general(self, any_device: bool) -> Iterator[str]:
         space = self.model.observation_space
         if not self.model.fused:
             yield "fused=False"
         if not isinstance(space, spaces.Box) or len(space.shape) != 1:
             yield "the observations are not vectors"
         devices = {self.model.device, *(parameter.device for parameter in self.model.policy.parameters())}
-        yield from (f"the device is {device}" for device in devices if device.type != "cpu")
+        yield from (f"the device is {device}" for device in devices if device.type != "cpu" and not any_device)
 
     def _by_part(self) -> dict[str, str]:
         network, buffer, gradients = (next(own, None) for own in (self._network(), self._buffer(), self._gradients()))
@@ -56,7 +59,7 @@ class Inspection:
             LOOP: loop,
             ACTING: loop
             or network
-            or self._changed(model, "_sample_action", "predict", "_greedy_actions")
+            or self._changed(model, "_sample_action", "predict", "_greedy_actions", "_acting_policy")
             or self._changed(policy, "predict", "_predict", "obs_to_tensor")
             or self._changed(model.q_net, "_predict"),
             STORING: loop
@@ -121,7 +124,7 @@ class Inspection:
         model = self.model
         if change := (
             self._changed(self.definition, "train")  # a subclass's train() may call this one, and keeps its speed
-            or self._changed(model, "_loss", "_q_and_targets")
+            or self._changed(model, "_loss", "_q_and_targets", "_record_values")
             or self._changed(model.policy, "set_training_mode")
         ):
             yield change

@@ -147,7 +147,7 @@ class Engine:
             self._draw_noise(*((0, 2) if evaluator == selector else (0, 1, 2)))
         errors = np.empty(len(batch[1]), np.float32)
         through_next = heads and not model.detach_target
-        loss = losses.loss_and_gradient(
+        loss, q_mean, td_error = losses.loss_and_gradient(
             *self.network, batch, self.gaussians, selector, evaluator, through_next, model.loss == "huber", errors
         )
         model._check_finite(loss)
@@ -156,6 +156,8 @@ class Engine:
                 gradient += share
         if prioritized:
             model._update_priorities(indices, errors)
+        model.logger.record_mean("train/q_mean", q_mean)
+        model.logger.record_mean("train/td_error", td_error)
         return loss
 
     def _gather(self, batch_size: int, prioritized: bool) -> tuple[batches.Batch | None, np.ndarray | None]:

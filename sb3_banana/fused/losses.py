@@ -44,8 +44,8 @@ def loss_and_gradient(
     through_next: bool,
     huber: bool,
     errors: np.ndarray,
-) -> float:
-    """The twin of ``_loss`` and its ``backward``.
+) -> tuple[float, float, float]:
+    """The twin of ``_loss`` and its ``backward``. Returns the loss, the mean Q-value and the mean size of the TD error.
 
     :param gaussians: A row for each pass: the selector's, the evaluator's, and the online network's.
     :param through_next: Whether to write the gradient through the next value too, as ``SECOND_GRADIENT``.
@@ -60,7 +60,7 @@ def loss_and_gradient(
     outputs, tape = forward(layers, tables[ONLINE], observations[:size], gaussians[2], n_actions)
 
     slopes, next_slopes = np.zeros(outputs.shape, np.float32), np.zeros(outputs.shape, np.float32)
-    total = ZERO  # the loss overflows when torch's does
+    total, q_total, td_total = ZERO, 0.0, 0.0  # the loss overflows when torch's does
     for i in range(size):
         if not 0 <= actions[i] < n_actions:  # compiled code checks no index by itself
             raise IndexError("The replay buffer holds an action that is outside the action space.")
@@ -76,6 +76,7 @@ def loss_and_gradient(
                     loss += target[atom] * (math.log(target[atom]) - (taken[atom] - log_sum))
                 slope[atom] = weight * (probabilities[atom] - target[atom])
             errors[i] = loss
+            q_taken, td_target = np.dot(probabilities, atoms), np.dot(target, atoms)
         else:
             q_taken, td_target = taken[0], returns[i] + discounts[i] * following[0]
             errors[i] = error = q_taken - td_target
@@ -84,10 +85,12 @@ def loss_and_gradient(
             slope[0] = weight * steepness
             next_slopes[i, next_action, 0] = -discounts[i] * slope[0]
         total += np.float32(weights[i] * loss)
+        q_total += q_taken
+        td_total += abs(q_taken - td_target)
     backward(layers, tables[GRADIENT], tape, slopes)
     if through_next:
         backward(layers, tables[SECOND_GRADIENT], next_tape, next_slopes)
-    return float(total) / size
+    return float(total) / size, q_total / size, td_total / size
 
 
 @compiled

@@ -100,10 +100,12 @@ class Rainbow(DoubleDQN):
         if self.n_atoms > 1:
             logits, target = categorical.logits_and_target(replay_data, self.q_net, selector, evaluator)
             errors = losses = categorical.kl_divergence(target, logits)  # the priority too (Hessel et al. 2018)
+            self._record_values(logits.softmax(dim=1) @ self.q_net.atoms, target @ self.q_net.atoms)
         else:
             noise = {"noise": True} if isinstance(self.q_net, RainbowQNetwork) else {}
             q_taken, td_targets = self._q_and_targets(replay_data, selector, evaluator, **noise)
             errors, losses = td_targets - q_taken, targets.td_losses(q_taken, td_targets, self.loss)
+            self._record_values(q_taken, td_targets)
         if not self.prioritized:
             return losses.mean()
         loss = (replay_data.weights * losses).mean()

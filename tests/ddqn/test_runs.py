@@ -121,6 +121,7 @@ def test_every_policy_learns_saves_and_predicts(policy, space, n_steps, tmp_path
 def test_tensorboard_gets_the_usual_keys(tmp_path):
     make(tensorboard_log=str(tmp_path)).learn(100)
     tags = EventAccumulator(str(tmp_path / "DoubleDQN_1")).Reload().Tags()["scalars"]
+    assert {"train/q_mean", "train/td_error"} <= set(tags)
     assert {"train/loss", "train/learning_rate", "rollout/ep_rew_mean", "rollout/exploration_rate"} <= set(tags)
 
 
@@ -147,6 +148,7 @@ def test_a_continued_run_without_its_buffer_refills_one_before_it_learns(tmp_pat
     assert "Refilling the replay buffer for 200 steps" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:.*starts its schedules afresh")
 def test_a_fresh_learn_starts_afresh():
     model = make(Scripted(2, [13.0], threshold=13)).learn(200).learn(4)
     assert (model.solved_episode, model.exploration_rate) == (None, 0.995**2)

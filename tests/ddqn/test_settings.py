@@ -2,12 +2,14 @@ import re
 
 import gymnasium as gym
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack
+from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN
+from sb3_banana.ddqn.acceleration import choose_path
 from tests.ddqn.toys import Scripted
 
 
@@ -16,6 +18,7 @@ from tests.ddqn.toys import Scripted
     [
         ("target_rule", "dobule", "one of 'randomized', 'double', 'vanilla'"),
         ("loss", "l1", "one of 'mse', 'huber'"),
+        ("predict_with", "average", "one of 'online', 'target'"),
         ("detach_target", "false", "True or False"),
         ("exploration_weights", [1, 1, 1], "a list of 2 numbers"),
         ("exploration_weights", [0, 0], "not all 0"),
@@ -115,3 +118,46 @@ def test_random_actions_follow_their_weights_before_and_after_learning_starts(fu
     settings = {"exploration_decay": 1, "learning_starts": 1000, "train_freq": 500, "seed": 0, "fused": fused}
     model = DoubleDQN("MlpPolicy", Scripted(), exploration_weights=[1, 4], **settings).learn(2000)
     assert model.replay_buffer.actions[:2000].reshape(2, -1).mean(axis=1) == pytest.approx([0.8, 0.8], abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(5, start=1),
+        spaces.MultiDiscrete([2, 3], start=[0, -1]),
+        spaces.Dict(cell=spaces.Discrete(5, start=1)),
+    ],
+)
+def test_discrete_observations_that_do_not_count_from_zero_are_refused(space):
+    with pytest.raises(ValueError, match=r"count from 0.*FlattenObservation"):
+        DoubleDQN("MlpPolicy", Scripted(observation_space=space))
+    flattened = gym.wrappers.FlattenObservation(Scripted(observation_space=space))
+    assert DoubleDQN("MlpPolicy", flattened).learn(80)._n_updates == 4
+
+
+def test_gymnasiums_vector_env_is_refused_with_the_name_of_sb3s():
+    with pytest.raises(ValueError, match="make_vec_env"):
+        DoubleDQN("MlpPolicy", gym.make_vec("CartPole-v1", 2))
+
+
+def test_frames_may_be_stacked_and_then_normalized_but_not_the_other_way_round():
+    with pytest.raises(ValueError, match="normalized and then stacked"):
+        DoubleDQN("MlpPolicy", VecFrameStack(VecNormalize(make_vec_env("CartPole-v1")), 2)).learn(80)
+    assert DoubleDQN("MlpPolicy", VecNormalize(VecFrameStack(make_vec_env("CartPole-v1"), 2))).learn(80)._n_updates
+
+
+@pytest.mark.parametrize(("limit", "warns"), [(600, True), (300, False), (100, False), (None, False)])
+def test_a_time_limit_beyond_the_environments_own_gives_a_warning(limit, warns, recwarn):
+    DoubleDQN("MlpPolicy", gym.make("Banana-v0", max_episode_steps=limit)).learn(4)
+    assert sum("ends every episode after 300 steps" in str(warning.message) for warning in recwarn) == warns
+
+
+@pytest.mark.parametrize(
+    ("settings", "warnings"),
+    [({}, 1), ({"device": "cpu"}, 0), ({"fused": False}, 0), ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, 0)],
+)
+def test_a_gpu_that_auto_chose_in_place_of_the_fused_path_gives_one_warning(settings, warnings, recwarn):
+    model = DoubleDQN("MlpPolicy", Scripted(), **settings)
+    model.device = th.device("cuda")  # only the name: these tests run where there is no GPU
+    assert [choose_path(model)[0] for _ in range(2)] == [None, None]
+    assert sum("device='auto' has chosen cuda" in str(warning.message) for warning in recwarn) == warnings

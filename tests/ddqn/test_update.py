@@ -54,6 +54,12 @@ def test_each_rule_gives_the_hand_worked_loss_and_gradient(fused, rule, coin, ta
     assert all(parameter.grad is None for parameter in model.q_net_target.parameters())
 
 
+def test_the_mean_q_value_and_td_error_are_logged(fused):
+    model = table_model(fused, target_rule="vanilla")
+    step(model)
+    assert [model.logger.name_to_value[f"train/{name}"] for name in ("q_mean", "td_error")] == [1, 0.5 * 10]
+
+
 def test_huber_loss_is_linear_beyond_one(fused):
     assert step(table_model(fused, target_rule="vanilla", loss="huber")) == (4.5, [[-1, 0], [0, 0]])
 
