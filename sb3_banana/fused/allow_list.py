@@ -130,6 +130,10 @@ class Inspection:
             yield change
         if hasattr(model.q_net, "action_stream") and not self.is_rainbow:
             yield "the networks are Rainbow's"
+        if self.layout is not None and self.layout.draws:
+            self.lookups.append((model, "detach_target"))
+            if not model.detach_target:
+                yield "detach_target=False with noisy layers"
         for parameter in model.q_net.parameters():
             self.lookups += [(parameter, name) for name in ("requires_grad", *TENSOR_HOOKS)]
             if not parameter.requires_grad:

@@ -59,7 +59,6 @@ class Engine:
             roles[TARGET] = self.target
         if LOSS in self.parts:
             roles[GRADIENT] = self.gradients = list(map(th.zeros_like, self.online))
-            roles[updates.SECOND_GRADIENT] = self.second_gradients = list(map(th.zeros_like, self.online))
         if OPTIMIZER in self.parts:
             states = [self.optimizer.state[parameter] for parameter in self.online]
             for parameter, state in zip(self.online, states, strict=True):
@@ -70,7 +69,7 @@ class Engine:
                 roles[role] = [state[name] for state in states]
         # Holding these keeps every address valid, whatever becomes of the model's own tensors.
         self.memory = [(tensor, tensor.detach()) for tensors in roles.values() for tensor in tensors]
-        self.tables = np.zeros((updates.N_ROLES, len(self.online)), np.int64)
+        self.tables = np.zeros((len(updates.ROLES), len(self.online)), np.int64)
         for role, tensors in roles.items():
             self.tables[role] = [tensor.data_ptr() for tensor in tensors]
         self.sizes = np.array([parameter.numel() for parameter in self.online], np.int64)
@@ -151,9 +150,6 @@ class Engine:
             *self.network, batch, self.gaussians, selector, evaluator, through_next, model.loss == "huber", errors
         )
         model._check_finite(loss)
-        if through_next:
-            for gradient, share in zip(self.gradients, self.second_gradients, strict=True):
-                gradient += share
         if prioritized:
             model._update_priorities(indices, errors)
         model.logger.record_mean("train/q_mean", q_mean)

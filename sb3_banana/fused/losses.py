@@ -10,7 +10,7 @@ import numpy as np
 from sb3_banana.fused.batches import Batch
 from sb3_banana.fused.layout import N_IN
 from sb3_banana.fused.network import backward, forward
-from sb3_banana.fused.updates import GRADIENT, ONLINE, SECOND_GRADIENT, ZERO
+from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
 
 
@@ -48,18 +48,25 @@ def loss_and_gradient(
     """The twin of ``_loss`` and its ``backward``. Returns the loss, the mean Q-value and the mean size of the TD error.
 
     :param gaussians: A row for each pass: the selector's, the evaluator's, and the online network's.
-    :param through_next: Whether to write the gradient through the next value too, as ``SECOND_GRADIENT``.
+    :param through_next: Whether the gradient also flows through the value of s'. That needs a network without noise.
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
     size = len(actions)
-    selected, next_tape = forward(layers, tables[selector], observations[size:], gaussians[0], n_actions)
-    evaluated = selected
-    if evaluator != selector:
-        evaluated, next_tape = forward(layers, tables[evaluator], observations[size:], gaussians[1], n_actions)
-    outputs, tape = forward(layers, tables[ONLINE], observations[:size], gaussians[2], n_actions)
+    # Without noise, one pass of the online network serves both s and s'.
+    in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
+    assert in_one_pass or not through_next
+    if in_one_pass:
+        outputs, tape = forward(layers, tables[ONLINE], observations, gaussians[2], n_actions)
+        of_target = forward(layers, tables[TARGET], observations[size:], gaussians[1], n_actions)[0]
+        selected, evaluated = (outputs[size:], of_target) if selector == ONLINE else (of_target, outputs[size:])
+    else:
+        selected = evaluated = forward(layers, tables[selector], observations[size:], gaussians[0], n_actions)[0]
+        if evaluator != selector:
+            evaluated = forward(layers, tables[evaluator], observations[size:], gaussians[1], n_actions)[0]
+        outputs, tape = forward(layers, tables[ONLINE], observations[:size], gaussians[2], n_actions)
 
-    slopes, next_slopes = np.zeros(outputs.shape, np.float32), np.zeros(outputs.shape, np.float32)
+    slopes = np.zeros((2 * size if through_next else size, n_actions, len(atoms)), np.float32)
     total, q_total, td_total = ZERO, 0.0, 0.0  # the loss overflows when torch's does
     for i in range(size):
         if not 0 <= actions[i] < n_actions:  # compiled code checks no index by itself
@@ -83,13 +90,12 @@ def loss_and_gradient(
             steepness = min(max(error, -1.0), 1.0) if huber else 2.0 * error
             loss = steepness * (error - steepness / 2) if huber else error * error
             slope[0] = weight * steepness
-            next_slopes[i, next_action, 0] = -discounts[i] * slope[0]
+            if through_next:
+                slopes[size + i, next_action, 0] = -discounts[i] * steepness * weight
         total += np.float32(weights[i] * loss)
         q_total += q_taken
         td_total += abs(q_taken - td_target)
     backward(layers, tables[GRADIENT], tape, slopes)
-    if through_next:
-        backward(layers, tables[SECOND_GRADIENT], next_tape, next_slopes)
     return float(total) / size, q_total / size, td_total / size
 
 

@@ -53,13 +53,13 @@ def forward(
 
 @compiled
 def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_outputs: np.ndarray) -> None:
-    """Write each parameter's gradient, given the loss's slopes along the outputs, which are used up."""
+    """Write each parameter's gradient, given the loss's slopes along the first rows of the outputs. It uses them up."""
     activations, weights, noise = tape
     unset: np.ndarray = np.empty((0, 0), np.float32)
     slopes = [unset for _ in activations]
     last = _action_output(layers)
     if last < len(layers) - 1:
-        at_values = slopes[-1] = np.zeros(activations[-1].shape, np.float32)
+        at_values = slopes[-1] = np.zeros((len(at_outputs), at_outputs.shape[2]), np.float32)
         for row in range(at_outputs.shape[0]):
             for action in range(at_outputs.shape[1]):
                 for atom in range(at_outputs.shape[2]):
@@ -77,7 +77,7 @@ def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_
             for unit in range(slope.shape[1]):
                 slope[row, unit] = slope[row, unit] if outputs[row, unit] > floor else ZERO
                 at_bias[unit] += slope[row, unit]
-        np.dot(slope.T, activations[layer[SOURCE]], at_weight)
+        np.dot(slope.T, activations[layer[SOURCE]][: len(slope)], at_weight)
         if layer[NOISE] != PLAIN:
             _write_sigma_gradients(layer, at_weight, at_bias, gradient_addresses, noise)
         if layer[SOURCE] > 0:

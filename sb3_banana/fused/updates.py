@@ -14,9 +14,7 @@ from numba.extending import intrinsic
 
 from sb3_banana.jit import compiled
 
-N_ROLES = 7
-# SECOND_GRADIENT is the share that flows through the next value, with detach_target=False.
-ONLINE, TARGET, GRADIENT, SECOND_GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP_COUNT = range(N_ROLES)
+ONLINE, TARGET, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP_COUNT = ROLES = range(6)
 # The moments of a dead unit's weights decay toward zero for ever, and a CPU is very slow on denormal numbers.
 NEGLIGIBLE = np.float32(1e-30)
 ZERO = np.float32(0.0)

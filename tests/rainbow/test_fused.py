@@ -44,7 +44,7 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
         {"n_atoms": 1, "loss": "huber", "max_grad_norm": 0.05},
         {"target_rule": "randomized", "net_arch": [9, 7, 5]},
         {"target_rule": "vanilla", "net_arch": []},
-        {"target_rule": "randomized", "n_atoms": 1, "detach_target": False},
+        {"target_rule": "randomized", "n_atoms": 1, "noisy": False, "detach_target": False},
         {"n_envs": 3, "exploration_final_eps": 0.5, "net_arch": [7]},
         {"env_id": "Banana-v0", "mirror": True, "n_steps": 1},
         {"target_update_interval": 30, "tau": 1.0, "train_freq": 8, "gradient_steps": 2},
@@ -77,6 +77,7 @@ class OwnLoss(Rainbow):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
+        ({"n_atoms": 1, "detach_target": False}, "detach_target=False with noisy"),
         ({"cls": OwnLoss}, "its own _loss"),
         ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "ReLU"),
         ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "Adam"),
