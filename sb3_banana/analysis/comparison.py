@@ -3,7 +3,8 @@
 import json
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,67 +13,128 @@ from sb3_banana.analysis.runs import Run, find_runs, read_run
 from sb3_banana.analysis.statistics import bootstrap_interval
 
 Groups = dict[str, list[Run]]
+Source = str | Path | tuple[str, str | Path | Run]
 _MAX_LABEL = 60
 
 
-def group_runs(sources: Iterable[str | Path]) -> Groups:
+def group_runs(sources: Iterable[Source], env_id: str | None = None) -> Groups:
     """Read runs, and put together those that differ only in their seed.
 
-    :param sources: Run folders, monitor files or folders of runs. The runs of one such folder are not mixed with
-        others. ``"LABEL=PATH"`` puts all that is under PATH in the group of that name.
+    :param sources: Run folders, monitor files, files of scores or folders of runs. The runs of one such folder are not
+        mixed with others. ``"LABEL=PATH"`` or ``(label, path)`` puts all that is under the path in the group of that
+        name, and ``"FILE:NAME"`` chooses the column that holds the scores.
+    :param env_id: The environment of the runs that name none. By default that of the others, if they have just one.
     :return: The runs of each setting, by a label that tells it from the others.
     """
+    found = list(_read_sources(sources))
+    if not found:
+        raise ValueError("None of these runs has a finished episode yet.")
+    named = {(run.env_id, run.has_own_task) for *_, run in found if run.env_id}
+    if env_id is not None and all(run.env_id for *_, run in found):
+        raise ValueError(f"The environment {env_id} is for plain scores, but all these runs name their own.")
+    env_id, has_own_task = named.pop() if env_id is None and len(named) == 1 else (env_id, False)
     groups: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
+    for label, folder, run in found:
+        run = run if run.env_id else replace(run, env_id=env_id, has_own_task=has_own_task)
+        setting = json.dumps([run.algo, run.environment, run.settings], sort_keys=True, default=str)
+        groups[label, folder, "" if label else setting].append(run)
+    labelled = _with_labels(groups)
+    for label, runs in labelled.items():
+        seeds = Counter((run.seed, run.environment) for run in runs if run.seed is not None)
+        if repeated := [seed for (seed, _), count in seeds.items() if count > 1]:
+            warnings.warn(f"{label} has seed {repeated[0]} more than once, which narrows its intervals.", stacklevel=2)
+    return labelled
+
+
+def _read_sources(sources: Iterable[Source]) -> Iterator[tuple[str, str, Run]]:
+    """Each run with episodes, once, after its label and the folder or file that keeps it apart from others."""
     seen = set()
     for source in sources:
-        label, path = _split_label(source)
-        found = find_runs(path)
-        for run_path in found:
-            if (label, run_path.resolve()) in seen:
+        label, given = source if isinstance(source, tuple) else _split_label(source)
+        if isinstance(given, Run):
+            yield label, "", given
+            continue
+        path, column = _split_column(given)
+        paths = find_runs(path)
+        for run_path in paths:
+            if (key := (label, run_path.resolve(), column)) in seen:
                 continue
-            seen.add((label, run_path.resolve()))
-            run = read_run(run_path)
+            seen.add(key)
+            run = read_run(run_path, column)
             if len(run.scores) == 0:
-                warnings.warn(f"{run_path} has no finished episode yet, and is left out.", stacklevel=2)
+                warnings.warn(f"{run_path} has no finished episode yet, and is left out.", stacklevel=3)
             elif label:
-                groups[label, "", ""].append(run)
+                yield label, "", run
+            elif len(run.lengths) == 0:  # nothing tells whether two lists of scores are seeds of one setting
+                yield column or path.stem, str(given), run
             else:
-                setting = json.dumps([run.algo, run.env_id, run.settings], sort_keys=True, default=str)
-                groups["", str(path) if len(found) > 1 else "", setting].append(run)
-    if not groups:
-        raise ValueError("None of these runs has a finished episode yet.")
+                yield "", str(path) if len(paths) > 1 else "", run
+
+
+def _split_label(source: str | Path) -> tuple[str, str | Path]:
+    if isinstance(source, str) and "=" in source and not _split_column(source)[0].exists():
+        for index in (i for i, letter in enumerate(source) if letter == "="):  # both halves may hold a "="
+            if source[index + 1 :] and _split_column(source[index + 1 :])[0].exists():
+                return source[:index], source[index + 1 :]
+    return "", source
+
+
+def _split_column(source: str | Path) -> tuple[Path, str | None]:
+    file, _, column = str(source).rpartition(":")
+    return (Path(file), column) if Path(file).is_file() and not Path(source).exists() else (Path(source), None)
+
+
+def _with_labels(groups: dict[tuple[str, str, str], list[Run]]) -> Groups:
     examples = [runs[0] for runs in groups.values()]
     labels = [label or _describe(runs[0], examples) for (label, _, _), runs in groups.items()]
-    named = {}
+    labelled = {}
     for label, (_, folder, _), runs in zip(labels, groups, groups.values(), strict=True):
         if labels.count(label) > 1:
             same_folder = sum(other == label and key[1] == folder for other, key in zip(labels, groups, strict=True))
             label = f"{label} ({folder if folder and same_folder == 1 else runs[0].path})"
-        named[label] = runs
-        if repeated := [seed for seed, n in Counter(run.seed for run in runs).items() if n > 1 and seed is not None]:
-            warnings.warn(f"{label} has seed {repeated[0]} more than once, which narrows its intervals.", stacklevel=2)
-    return named
-
-
-def _split_label(source: str | Path) -> tuple[str, Path]:
-    if isinstance(source, str) and "=" in source and not Path(source).exists():
-        for index in (i for i, letter in enumerate(source) if letter == "="):  # both halves may hold a "="
-            if source[index + 1 :] and Path(source[index + 1 :]).exists():
-                return source[:index], Path(source[index + 1 :])
-    return "", Path(source)
+        labelled[label] = runs
+    return labelled
 
 
 def _describe(run: Run, all_runs: list[Run]) -> str:
     """The algorithm, and whatever differs from other runs of it, as long as that is short."""
-    label = run.algo or "runs"
-    if any(other.env_id != run.env_id for other in all_runs):
-        label += f" on {run.env_id}"
-    rivals = [other for other in all_runs if (other.algo, other.env_id) == (run.algo, run.env_id)]
+    label = _algorithm(run)
+    if any(other.environment != run.environment for other in all_runs):
+        label += f" on {run.environment}"
+    rivals = [
+        other for other in all_runs if (_algorithm(other), other.environment) == (_algorithm(run), run.environment)
+    ]
     differences = [
         f"{name}={value}" for name, value in run.settings.items() if any(r.settings.get(name) != value for r in rivals)
     ]
     detailed = ", ".join([label, *differences])
     return detailed if len(detailed) <= _MAX_LABEL else label
+
+
+def _algorithm(run: Run) -> str:
+    return str(run.settings.get("algorithm_class") or run.algo or "runs").rpartition(".")[2]
+
+
+def by_environment(groups: Groups) -> dict[str, Groups]:
+    """The settings of each environment. A setting's label is the same in all of them, without "on" and its name."""
+    environments: dict[str, Groups] = defaultdict(dict)
+    are_several = len({run.environment for runs in groups.values() for run in runs}) > 1
+    for label, runs in groups.items():
+        for run in runs:
+            shorter = label.replace(f"{_algorithm(run)} on {run.environment}", _algorithm(run))
+            environments[run.environment].setdefault(
+                shorter if are_several and shorter not in groups else label, []
+            ).append(run)
+    return dict(environments)
+
+
+def differ_in_length(runs: list[Run]) -> bool:
+    """Whether some of the runs trained for longer than others: in steps where these are known, else in episodes."""
+    if not all(len(run.lengths) for run in runs):
+        return len({len(run.scores) for run in runs}) > 1
+    # The episode that each environment was playing at the end is in no file, and may have been the longest yet.
+    unrecorded = max(2 * run.lengths.max() * run.settings.get("n_envs", 1) for run in runs)
+    return bool(np.ptp([run.lengths.sum() for run in runs]) > unrecorded)
 
 
 def solving_episodes(runs: list[Run]) -> np.ndarray:
@@ -81,28 +143,32 @@ def solving_episodes(runs: list[Run]) -> np.ndarray:
 
 
 def summarize(groups: Groups) -> list[dict[str, str]]:
-    """A table row for each setting. Intervals are 95% bootstrap intervals over its seeds."""
-    rows = []
-    for label, runs in groups.items():
-        lengths = sorted({len(run.scores) for run in runs})
-        episodes, finals = solving_episodes(runs), [run.final_score for run in runs]
-        to_solve, final = _episode_text(float(np.median(episodes))), f"{np.mean(finals):.2f}"
-        if len(runs) > 1:
-            final += " ({:.2f} to {:.2f})".format(*bootstrap_interval(finals))
-            if np.isfinite(np.median(episodes)):
-                to_solve += " ({} to {})".format(*map(_episode_text, bootstrap_interval(episodes, np.median)))
-        has_goal = runs[0].threshold is not None
-        rows.append(
-            {
-                "Setting": label,
-                "Seeds": str(len(runs)),
-                "Episodes": str(lengths[0]) if len(lengths) == 1 else f"{lengths[0]} to {lengths[-1]}",
-                "Solved": f"{np.isfinite(episodes).sum()} of {len(runs)}" if has_goal else "-",
-                "Episodes to solve": to_solve if has_goal else "-",
-                "Final score": final,
-            }
-        )
-    return rows
+    """A table row for each setting and environment. Intervals are 95% bootstrap intervals over its seeds."""
+    environments = by_environment(groups)
+    return [
+        ({"Environment": environment} if len(environments) > 1 else {}) | _summary_row(label, runs)
+        for environment, settings in environments.items()
+        for label, runs in settings.items()
+    ]
+
+
+def _summary_row(label: str, runs: list[Run]) -> dict[str, str]:
+    lengths = sorted({len(run.scores) for run in runs})
+    episodes, finals = solving_episodes(runs), [run.final_score for run in runs]
+    to_solve, final = _episode_text(float(np.median(episodes))), f"{np.mean(finals):.2f}"
+    if len(runs) > 1:
+        final += " ({:.2f} to {:.2f})".format(*bootstrap_interval(finals))
+        if np.isfinite(np.median(episodes)):
+            to_solve += " ({} to {})".format(*map(_episode_text, bootstrap_interval(episodes, np.median)))
+    has_goal = runs[0].threshold is not None
+    return {
+        "Setting": label,
+        "Seeds": str(len(runs)),
+        "Episodes": str(lengths[0]) if len(lengths) == 1 else f"{lengths[0]} to {lengths[-1]}",
+        "Solved": f"{np.isfinite(episodes).sum()} of {len(runs)}" if has_goal else "-",
+        "Episodes to solve": to_solve if has_goal else "-",
+        "Final score": final,
+    }
 
 
 def _episode_text(episode: float) -> str:

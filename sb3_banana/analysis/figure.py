@@ -1,93 +1,208 @@
-"""The figure for a report: score against episode."""
+"""The figure for a report: a column of panels for each environment, and a row for each kind of curve."""
 
+import math
+import warnings
+from collections.abc import Sequence
+from io import BytesIO
 from itertools import cycle, product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from sb3_banana.analysis.comparison import Groups, solving_episodes
+from sb3_banana.analysis.comparison import Groups, by_environment, differ_in_length, solving_episodes
+from sb3_banana.analysis.curves import CURVES, X_AXES, Curve, positions, read_curves
 from sb3_banana.analysis.runs import Run
 from sb3_banana.analysis.statistics import bootstrap_interval
-from sb3_banana.solving import WINDOW, moving_mean
+from sb3_banana.checks import choice
+from sb3_banana.files import atomic_write
+from sb3_banana.solving import WINDOW
 
-_BAND_POINTS = 400
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
+_BAND_POINTS = 300
+_MAX_COLUMNS = 3
+_LETTERS_PER_INCH = 13
+_Y_LABELS = {
+    "training": f"Mean score of the last {WINDOW} episodes",
+    "evaluation": "Evaluation score",
+    "values": "Value, mean over states",
+}
+_RETURN_DASHES = (0, (2, 1.2))
+_GREY = "0.25"
+
+
+class _NotebookFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show the figure, whether or not pyplot has been imported."""
+        self.savefig(picture := BytesIO(), format="png", dpi=100, bbox_inches="tight")
+        return picture.getvalue()
 
 
 @rc_context({"text.parse_math": False})  # a $ in a label is a dollar
-def plot_runs(groups: Groups, title: str | None = None) -> Figure:
+def plot_runs(
+    groups: Groups, title: str | None = None, *, curves: Sequence[str] = ("training",), x: str | None = None
+) -> Figure:
     """Draw the 100-episode mean of each setting, the score that solves the task, and where each reaches it.
 
     :param groups: The runs of each setting, by label. Several runs become their mean, with a 95% bootstrap band.
+    :param curves: Any of ``"training"``, ``"evaluation"`` and ``"values"``.
+    :param x: ``"episodes"``, ``"steps"`` or ``"time"``. By default episodes for training curves alone, else steps.
     """
-    all_runs = [run for runs in groups.values() for run in runs]
-    figure = Figure(figsize=(8, 4.4 + 0.2 * len(groups)), dpi=150, layout="constrained")
-    axes = figure.subplots()
-    legend: list[tuple[Any, str]] = []
-    if len(groups) == 1:  # several settings' raw scores would hide each other
-        legend.append(_draw_scores(axes, all_runs))
-    styles = cycle(product(["-", "--", ":"], colormaps["tab10"](range(10))))
-    for (label, runs), (dashes, color) in zip(groups.items(), styles, strict=False):
-        name = label if len(groups) > 1 else f"Mean of the last {WINDOW}"
-        legend.append(_draw_setting(axes, name, runs, color, dashes, annotate=len(groups) == 1))
-    for threshold in sorted({run.threshold for run in all_runs if run.threshold is not None}):
-        legend.append((axes.axhline(threshold, color="0.25", linestyle="--", linewidth=1), f"Solved: {threshold:g}"))
-    names = [", ".join(sorted({run.env_id for run in all_runs if run.env_id}))]
-    if len(groups) == 1 and all_runs[0].algo:
-        names.insert(0, next(iter(groups)))
-    axes.set_title(" on ".join(filter(None, names)) if title is None else title)
-    axes.set(xlabel="Episode", ylabel="Score" if len(groups) == 1 else f"Mean score of the last {WINDOW} episodes")
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    handles, labels = zip(*legend, strict=True)
-    figure.legend(handles, labels, loc="outside lower center", frameon=False, ncols=3 if len(all_runs) == 1 else 1)
+    kinds = [choice("curves", kind, CURVES) for kind in curves or [None]]
+    x = choice("x", x or ("episodes" if kinds == ["training"] else "steps"), X_AXES)
+    drawing = _Drawing(by_environment(groups), kinds, x)
+    figure = drawing.make_figure()
+    _report_missing([run for runs in groups.values() for run in runs], kinds)
+    if title is not None and len(drawing.environments) > 1:
+        figure.suptitle(title)
+    elif title is not None:
+        figure.axes[0].set_title(title)
     return figure
 
 
-def _draw_scores(axes: Axes, runs: list[Run]) -> tuple[Any, str]:
-    scores = np.nanmean(_padded([run.scores for run in runs]), axis=0)
-    (line,) = axes.plot(np.arange(1, len(scores) + 1), scores, color="tab:blue", alpha=0.25, linewidth=0.6)
-    return line, "Score per episode" if len(runs) == 1 else "Score per episode, mean of seeds"
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), bbox_inches="tight")
 
 
-def _draw_setting(axes: Axes, name: str, runs: list[Run], color: Any, dashes: str, annotate: bool) -> tuple[Any, str]:
-    curves = _padded([moving_mean(run.scores) for run in runs])
-    episodes = np.arange(1, curves.shape[1] + 1)
-    mean, shared = np.nanmean(curves, axis=0), min(len(run.scores) for run in runs)
-    style = {"color": color, "linestyle": dashes}
-    (handle,) = axes.plot(episodes[:shared], mean[:shared], linewidth=2, marker="." if shared == 1 else "", **style)
-    axes.plot(episodes[shared:], mean[shared:], linewidth=0.8, **style)
-    handles: Any = handle
-    if len(runs) > 1:
-        shown = np.unique(np.linspace(0, len(episodes) - 1, _BAND_POINTS).astype(int))
-        band = axes.fill_between(episodes[shown], *bootstrap_band(curves[:, shown]), color=color, alpha=0.25, lw=0)
-        fewer = "; thin where some have ended" if shared < len(episodes) else ""
-        handles, name = (band, handle), f"{name} ({len(runs)} seeds, 95% band{fewer})"
-    solved = float(np.median(solving_episodes(runs)))
-    threshold = runs[0].threshold
-    if threshold is not None and np.isfinite(solved):
-        axes.plot(solved, threshold, "o", color=color, markeredgecolor="black", zorder=5)
-        text = f"solved at episode {solved:.10g}" + (" (median)" if len(runs) > 1 else "")
-        if annotate:
-            axes.vlines(solved, 0, threshold, color="0.25", linestyle=":", linewidth=1)
-            side = 1 if solved < 0.6 * len(episodes) else -1
-            place: Any = {"xytext": (5 * side, 3), "textcoords": "offset points", "ha": "left" if side > 0 else "right"}
-            backdrop = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-            axes.annotate(text.capitalize(), (solved, 0), bbox=backdrop, **place)
-        else:
-            name = f"{name}: {text}"
-    return handles, name
+def _report_missing(runs: list[Run], kinds: list[str]) -> None:
+    for kind in kinds:
+        missing = [str(run.path) for run in runs if not read_curves(run, kind, "episodes")]
+        why = "Zoo adds a point every --eval-freq steps" + (", for agents with Q-values." if kind == "values" else ".")
+        if len(missing) == len(runs):
+            raise ValueError(f"None of these runs has a curve of the kind {kind!r}. {why}")
+        if missing:
+            warnings.warn(f"The {kind} curve leaves out runs that have none: {', '.join(missing)}. {why}", stacklevel=3)
 
 
-def _padded(series: list[np.ndarray]) -> np.ndarray:
-    """(runs, episodes), with NaN past the end of the shorter runs."""
-    longest = max(map(len, series))
-    return np.array([np.pad(values, (0, longest - len(values)), constant_values=np.nan) for values in series])
+class _Drawing:
+    """What the panels of one figure share: the x axis, each setting's style, and the legend."""
+
+    def __init__(self, environments: dict[str, Groups], kinds: list[str], x: str) -> None:
+        self.environments, self.kinds, self.x = environments, kinds, x
+        labels = dict.fromkeys(label for settings in environments.values() for label in settings)
+        styles = cycle(product(["-", "--", ":"], colormaps["tab10"](range(10))))
+        self.styles: dict[str, Any] = dict(zip(labels, styles, strict=False))
+        self.has_one_setting = len(labels) == 1
+        self.marks: dict[str, Line2D] = {}  # the legend's entries for all but the settings' lines
+
+    def make_figure(self) -> Figure:
+        columns = min(len(self.environments), _MAX_COLUMNS)
+        rows = len(self.kinds) * math.ceil(len(self.environments) / columns)
+        height = (4.4 if rows == 1 else 0.8 + 3 * rows) + 0.2 * len(self.styles)
+        figure = _NotebookFigure(figsize=(max(8, 4.8 * columns), height), dpi=150, layout="constrained")
+        grid = figure.add_gridspec(rows, columns)
+        for number, (environment, settings) in enumerate(self.environments.items()):
+            top, column = number // columns * len(self.kinds), number % columns
+            first = figure.add_subplot(grid[top, column], title=self._title(environment, settings))
+            for row, kind in enumerate(self.kinds):
+                axes = figure.add_subplot(grid[top + row, column], sharex=first) if row else first
+                self._draw_panel(axes, kind, settings)
+            axes.set_xlabel(X_AXES[self.x])
+            self._format_x_axis(axes)
+        self._draw_legend(figure)
+        return figure
+
+    def _title(self, environment: str, settings: Groups) -> str:
+        label, (run, *_) = next(iter(settings.items()))
+        if self.has_one_setting and run.algo:
+            return f"{label} on {environment}"
+        return environment if run.env_id or len(self.environments) > 1 else ""
+
+    def _format_x_axis(self, axes: Axes) -> None:
+        axes.update_datalim([(0, 0)], updatey=False)  # so that the margin on the right suits an axis from 0
+        axes.set_xlim(left=0, auto=None)
+        axes.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=self.x != "time", steps=[1, 2, 5, 10]))
+        if self.x == "steps":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+    def _draw_panel(self, axes: Axes, kind: str, settings: Groups) -> None:
+        axes.set_ylabel(_Y_LABELS[kind])
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        for label, runs in settings.items():
+            dashes, color = self.styles[label]
+            if kind == "training":
+                if self.has_one_setting:  # several settings' raw scores would hide each other
+                    self._draw_scores(axes, runs, color)
+                self._mark_solving(axes, runs, color)
+            # Runs of equal steps end their last episodes a little apart, which is not worth a thin line.
+            ends_together = self.x == "steps" and not differ_in_length(runs)
+            by_seed = [curves for run in runs if (curves := read_curves(run, kind, self.x))]
+            for seeds, line in zip(zip(*by_seed, strict=True), (dashes, _RETURN_DASHES), strict=False):
+                self._draw_mean(axes, seeds, ends_together, color=color, linestyle=line)
+        if kind == "values":
+            self.marks["Predicted value"] = Line2D([], [], color=_GREY, linewidth=2)
+            self.marks["Discounted return"] = Line2D([], [], color=_GREY, linewidth=2, linestyle=_RETURN_DASHES)
+        elif (threshold := next(iter(settings.values()))[0].threshold) is not None:
+            name = f"Solved: {threshold:g}" if len(self.environments) == 1 else "Score that solves the task"
+            self.marks[name] = axes.axhline(threshold, color=_GREY, linestyle="--", linewidth=1)
+
+    def _draw_scores(self, axes: Axes, runs: list[Run], color: Any) -> None:
+        grid, scores = _on_one_grid([Curve(positions(run, self.x), run.scores) for run in runs])
+        name = "Score per episode" if len(runs) == 1 else "Score per episode, mean of seeds"
+        (self.marks[name],) = axes.plot(grid, np.nanmean(scores, axis=0), color=color, alpha=0.25, linewidth=0.6)
+        axes.set_ylabel("Score")
+
+    def _mark_solving(self, axes: Axes, runs: list[Run], color: Any) -> None:
+        if not (text := _solved_text(runs)):
+            return
+        places = [positions(run, self.x)[run.solved_episode - 1] if run.solved_episode else np.inf for run in runs]
+        place = float(np.median(places))
+        axes.plot([place], [runs[0].threshold], "o", color=color, markeredgecolor="black", zorder=5)
+        if self.has_one_setting:
+            axes.axvline(place, color=_GREY, linestyle=":", linewidth=1)
+            side = 1 if place < axes.dataLim.xmax / 2 else -1
+            style: Any = {"xycoords": ("data", "axes fraction"), "ha": "left" if side > 0 else "right"}
+            style["bbox"] = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+            axes.annotate(text.capitalize(), (place, 0), (5 * side, 6), textcoords="offset points", **style)
+
+    def _draw_mean(self, axes: Axes, seeds: Sequence[Curve], ends_together: bool, **style: Any) -> None:
+        grid, values = _on_one_grid(seeds)
+        shared = max(int(np.isfinite(values).all(axis=0).sum()), 1)
+        if ends_together:
+            grid, values = grid[:shared], values[:, :shared]
+        mean = np.nanmean(values, axis=0)
+        axes.plot(grid[:shared], mean[:shared], linewidth=2, marker="." if shared == 1 else "", **style)
+        if shared < len(grid):
+            axes.plot(grid[shared - 1 :], mean[shared - 1 :], linewidth=0.8, **style)
+            self.marks["Some seeds have ended"] = Line2D([], [], color=_GREY, linewidth=0.8)
+        if len(seeds) > 1:
+            shown = np.unique(np.linspace(0, len(grid) - 1, _BAND_POINTS).astype(int))
+            axes.fill_between(grid[shown], *bootstrap_band(values[:, shown]), color=style["color"], alpha=0.2, lw=0)
+
+    def _draw_legend(self, figure: Figure) -> None:
+        texts = [*map(self._legend_text, self.styles), *self.marks]
+        lines = [Line2D([], [], color=color, linestyle=dashes, linewidth=2) for dashes, color in self.styles.values()]
+        fitting = int(_LETTERS_PER_INCH * figure.get_figwidth()) // (max(map(len, texts)) + 8)  # 8 for the line
+        options: Any = {"loc": "outside lower center", "frameon": False, "ncols": min(max(fitting, 1), 3)}
+        figure.legend([*lines, *self.marks.values()], texts, **options)
+
+    def _legend_text(self, label: str) -> str:
+        by_task = [settings[label] for settings in self.environments.values() if label in settings]
+        text = f"Mean of the last {WINDOW}" if self.has_one_setting and self.kinds == ["training"] else label
+        fewest, most = min(map(len, by_task)), max(map(len, by_task))
+        if most > 1:
+            text += f" ({most} seeds, 95% band)" if fewest == most else f" ({fewest} to {most} seeds, 95% band)"
+        solved = _solved_text(by_task[0])
+        return f"{text}: {solved}" if solved and not self.has_one_setting and len(self.environments) == 1 else text
+
+
+def _solved_text(runs: list[Run]) -> str | None:
+    episode = np.median(solving_episodes(runs))
+    return f"solved at episode {episode:.10g}" + (" (median)" if len(runs) > 1 else "") if episode < np.inf else None
+
+
+def _on_one_grid(seeds: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
+    """Every x at which some seed has a point, and (seeds, points) values there, with NaN past a seed's end."""
+    grid = np.unique(np.concatenate([curve.x for curve in seeds]))
+    grid = grid[grid >= max(curve.x[0] for curve in seeds)]
+    return grid, np.array([np.interp(grid, *curve, right=np.nan) for curve in seeds])
 
 
 def bootstrap_band(curves: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Reading the episodes of training runs from SB3's monitor files."""
+"""Reading the episodes of training runs from SB3's monitor files, or from plain lists of scores."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from io import StringIO
 from itertools import takewhile
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_banana.agents.zoo_files import read_zoo_file
+from sb3_banana.analysis.scores import SCORE_SUFFIXES, read_scores
 from sb3_banana.solving import WINDOW, solving_episode
 from sb3_banana.solving import moving_mean as moving_mean  # the notebooks import it from here
 
@@ -24,7 +26,10 @@ _COLUMNS = ("r", "l", "t")  # score, length in steps, and seconds since the head
 class Run:
     """The episodes of one training run, from all its environments, in the order in which they ended.
 
+    :param lengths: Empty for a plain list of scores.
     :param settings: What sets this run apart from others, except for its seed: its hyperparameters and back end.
+    :param seconds: When each episode ended, from the start of the run.
+    :param has_own_task: Whether a Unity player with another task stood in for the environment's own.
     """
 
     path: Path
@@ -34,11 +39,23 @@ class Run:
     algo: str | None = None
     seed: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    seconds: np.ndarray | None = None
+    has_own_task: bool = False
+
+    @property
+    def environment(self) -> str:
+        """The name of the task. A file that names no environment is taken for Banana's."""
+        return (self.env_id or "Banana-v0") + (" with another task" if self.has_own_task else "")
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The steps of all episodes up to each. Monitor counts frames, of which AtariWrapper plays four in a step."""
+        return np.cumsum(self.lengths) / (4 if "AtariWrapper" in str(self.settings.get("env_wrapper")) else 1)
 
     @property
     def threshold(self) -> float | None:
-        """The mean score that solves the task. A monitor file that names no environment is taken for Banana's."""
-        spec = gym.registry.get(self.env_id or "Banana-v0")
+        """The mean score that solves the task, if one is registered."""
+        spec = gym.registry.get(self.environment)
         return None if spec is None else spec.reward_threshold
 
     @property
@@ -67,11 +84,21 @@ def find_runs(path: str | Path) -> list[Path]:
     return runs
 
 
-def read_run(path: str | Path) -> Run:
-    """Read a run folder, or one monitor file. The run may be unfinished, and so have no episodes yet."""
+def read_run(path: str | Path, column: str | None = None) -> Run:
+    """Read a run folder, a monitor file or a list of scores. The run may be unfinished, and so have no episodes yet.
+
+    :param column: Which column of a list holds the scores, where several could.
+    """
     path, *others = find_runs(path)
     if others:
         raise ValueError(f"Expected one run, but found {len(others) + 1}, such as {path} and {others[0]}.")
+    if path.is_file() and (column is not None or not _is_monitor(path)):
+        if path.suffix.lower() not in SCORE_SUFFIXES:
+            raise ValueError(
+                f"{path} is not a monitor file or a list of scores ({', '.join(SCORE_SUFFIXES)}). Pickles are not "
+                'read, since they can run code. Save scores with np.savetxt("scores.txt", scores).'
+            )
+        return Run(path, read_scores(path, column), lengths=np.empty(0, int))
     files = [path] if path.is_file() else sorted(f for f in path.glob(_MONITOR_FILES) if not f.name.startswith("."))
     headers, tables = zip(*map(_read_monitor, files), strict=True)
     episodes = np.concatenate(tables)
@@ -90,7 +117,15 @@ def read_run(path: str | Path) -> Run:
         algo=args.get("algo"),
         seed=args.get("seed"),
         settings=config,
+        seconds=episodes[:, 2]
+        - min((float(header["t_start"]) for header in headers if header.get("t_start")), default=0),
+        has_own_task=args.get("is_banana") is False,
     )
+
+
+def _is_monitor(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.match(_MONITOR_FILES) or bool(re.search(rb"t_start|(?im:^\W*r\W+l\W+t\b)", file.read(1000)))
 
 
 def _read_monitor(path: Path) -> tuple[dict[str, Any], np.ndarray]:

@@ -3,8 +3,7 @@ from pathlib import Path
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._report import plain_warnings, print_summary
-from sb3_banana.files import atomic_write
+from sb3_banana.cli._report import plain_warnings, print_differences, print_summary
 
 
 @click.command(short_help="Draw learning curves, and compare settings.")
@@ -17,28 +16,63 @@ from sb3_banana.files import atomic_write
     show_default=True,
     help="The .png, .svg or .pdf to write.",
 )
+@click.option(
+    "--curves",
+    metavar="LIST",
+    multiple=True,
+    default=["training"],
+    help="Any of training, evaluation and values, separated by commas.  [default: training]",
+)
+@click.option(
+    "-x",
+    "--x-axis",
+    type=click.Choice(["episodes", "steps", "time"]),
+    help="[default: episodes for training curves alone, else steps]",
+)
+@click.option("--table", type=click.Path(path_type=Path), help="A .csv or .json to write the comparison to.")
 @click.option("--title", help="In place of the names of the algorithm and the environment.")
+@click.option("--env", "env_id", metavar="ID", help="The environment of plain scores, if not that of the other runs.")
 @_options.force_option
-def plot(sources: tuple[str, ...], output: Path, title: str | None, force: bool) -> None:
-    """Draw score against episode, and print a table of episodes to solve and final scores.
+def plot(
+    sources: tuple[str, ...],
+    output: Path,
+    curves: tuple[str, ...],
+    x_axis: str | None,
+    table: Path | None,
+    title: str | None,
+    env_id: str | None,
+    force: bool,
+) -> None:
+    """Draw learning curves, and print tables of the results and of the differences between settings.
 
-    RUN is a Zoo run folder, a monitor file or a folder of runs, finished or not. Runs that differ only in their seed
-    become a band, and different settings a comparison. LABEL=RUN names a setting.
+    RUN is a Zoo run folder, a monitor file or a folder of runs, finished or not, or a list of scores in a .txt, .csv,
+    .json or .npy file. Runs that differ only in their seed become a band, and each environment gets a panel.
+    LABEL=RUN names a setting. The others are compared with the first.
 
     \b
     Examples:
       sb3-banana plot logs/ddqn/Banana-v0_1
-      sb3-banana plot logs -o everything.pdf
-      sb3-banana plot "Randomized=logs/randomized" "Vanilla=logs/vanilla" -o rules.svg
+      sb3-banana plot Mine=scores.txt Default=logs/ddqn -o mine.pdf
+      sb3-banana plot Randomized=logs/randomized Vanilla=logs/vanilla --curves evaluation,values --table rules.csv
     """
-    _options.check_output(output, force, [".png", ".svg", ".pdf"])
     from sb3_banana.analysis.comparison import group_runs
-    from sb3_banana.analysis.figure import plot_runs
+    from sb3_banana.analysis.figure import FIGURE_SUFFIXES, plot_runs, save_figure
+    from sb3_banana.analysis.tables import TABLE_SUFFIXES, compare, write_table
 
+    _options.check_output(output, force, FIGURE_SUFFIXES)
+    if table is not None:
+        _options.check_output(table, force, TABLE_SUFFIXES)
+    kinds = list(dict.fromkeys(" ".join(curves).replace(",", " ").split()))
     with plain_warnings():
-        groups = group_runs(sources)
-        figure = plot_runs(groups, title)
-        with atomic_write(output) as file:
-            figure.savefig(file, format=output.suffix[1:].lower(), bbox_inches="tight")
+        groups = group_runs(sources, env_id)
+        if table is not None and any(table.resolve() == run.path.resolve() for runs in groups.values() for run in runs):
+            raise ValueError(f"{table} holds scores that are being plotted. Give --table another name.")
+        save_figure(plot_runs(groups, title, curves=kinds, x=x_axis), output)
+    records = compare(groups, kinds)
     print_summary(groups)
+    if kinds != ["training"] or any(record["verdict"] != "baseline" for record in records):
+        print_differences(groups, records)
     click.echo(f"Wrote {output}")
+    if table is not None:
+        write_table(records, table)
+        click.echo(f"Wrote {table}")

@@ -40,11 +40,11 @@ def monitor_text(scores, times=None, t_start=1000.0, env_id="Banana-v0"):
     return f"#{json.dumps({'t_start': t_start, 'env_id': env_id})}\nr,l,t\n{rows}"
 
 
-def write_run(folder, scores, seed=1, algo="ddqn", backend=None, **config):
+def write_run(folder, scores, seed=1, algo="ddqn", backend=None, args=None, **config):
     """A run folder as Zoo writes it, without a model."""
     (folder / "Banana-v0").mkdir(parents=True)
     (folder / "0.monitor.csv").write_text(monitor_text(scores))
-    args = OrderedDict(algo=algo, env="Banana-v0", seed=seed, backend=backend)
+    args = OrderedDict(algo=algo, env="Banana-v0", seed=seed, backend=backend) | (args or {})
     (folder / "Banana-v0" / "args.yml").write_text(yaml.dump(args))
     (folder / "Banana-v0" / "config.yml").write_text(yaml.dump(OrderedDict(config)))
     return folder
