@@ -4,12 +4,13 @@ import inspect
 import operator
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from sb3_banana import checks
 from sb3_banana.envs.backends import VARIABLES, Backend, RealPlayer, Simulator, choose_backend
@@ -123,7 +124,9 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
             camera = observed.from_frame is not None
             if relaunch_every is None:
                 relaunch_every = CAMERA_RELAUNCH_EPISODES if camera else 0
-            launch = Launch(build.executable, camera, watch=render_mode == "human", timeout=timeout)
+            launch = Launch(
+                build.executable, camera, watch=render_mode == "human", timeout=timeout, il2cpp=build.il2cpp
+            )
             self._backend = player = RealPlayer(name, launch, relaunch_every, observed.from_frame or np.asarray)
             if not camera and (player.observation_shape, player.n_actions) != (observed.space.shape, len(Action)):
                 self._take_spaces_from(player)
@@ -150,6 +153,15 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self._n_actions = player.n_actions
         self.mirror_symmetry = None
         self.is_banana = False
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        """Set by ``gym.make``. Banana's ``reward_threshold`` says nothing about another task, so it is dropped there."""
+        return vars(self).get("spec")
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        vars(self)["spec"] = spec if spec is None or self.is_banana else replace(spec, reward_threshold=None)
 
     @property
     def backend(self) -> str:

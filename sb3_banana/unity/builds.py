@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from sb3_banana.unity.player import PlayerError
+from sb3_banana.unity.player import NoPlayerError, PlayerError
 
 SUFFIXES = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}  # 64 bits before 32
 SIGNATURES = {
@@ -27,10 +27,14 @@ class Build:
     executable: Path
     data: Path
 
+    @property
+    def il2cpp(self) -> bool:
+        return (self.data / "il2cpp_data").exists()
+
     def backend(self) -> str:
         """``"mlagents"`` or ``"api4"``. ML-Agents 1.x is a library, where 0.4 was compiled into the game's scripts."""
         managed = self.data / "Managed"
-        if (managed / "Unity.ML-Agents.dll").exists() or (self.data / "il2cpp_data").exists():
+        if (managed / "Unity.ML-Agents.dll").exists() or self.il2cpp:
             return "mlagents"
         if (managed / "Assembly-CSharp.dll").exists():
             return "api4"
@@ -65,17 +69,17 @@ def find_build(given: str | os.PathLike[str]) -> Build:
 def _existing(text: str) -> Path:
     bare = text.strip().strip("\"'")  # Windows keeps the quotes of `set NAME="path"` in the value
     if not bare:
-        raise PlayerError(f"The player's path is empty. {WHAT_TO_GIVE} For the simulator, give none.")
+        raise NoPlayerError(f"The player's path is empty. {WHAT_TO_GIVE} For the simulator, give none.")
     # Unity's own clients take a name without its suffix, so people are used to that.
     for spelling in (text, bare, *(bare + suffix for suffix in SUFFIXES)):
         path = Path(os.path.expanduser(spelling))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-        if path.exists():
+        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises inside a folder that may not be read)
             return path.resolve()
     missing = Path(os.path.expanduser(bare)).absolute()  # noqa: PTH111
     for unpacked in (missing, missing.parent):
-        if Path(f"{unpacked}.zip").is_file() and not unpacked.exists():
+        if os.path.isfile(f"{unpacked}.zip") and not unpacked.exists():  # noqa: PTH113
             raise _still_zipped(Path(f"{unpacked}.zip"))
-    raise PlayerError(f"There is no player at {missing}: the path does not exist. {WHAT_TO_GIVE}")
+    raise NoPlayerError(f"There is no player at {missing}: the path does not exist. {WHAT_TO_GIVE}")
 
 
 def _still_zipped(archive: Path) -> PlayerError:
@@ -94,7 +98,7 @@ def _player_in(folder: Path) -> Path:
     archives = sorted(folder.glob("*.zip"))
     if archives:
         raise _still_zipped(archives[0])
-    raise PlayerError(f"{folder} holds no Unity player (no {', '.join(SUFFIXES)} file). {WHAT_TO_GIVE}")
+    raise NoPlayerError(f"{folder} holds no Unity player (no {', '.join(SUFFIXES)} file). {WHAT_TO_GIVE}")
 
 
 def _players_in(folder: Path) -> list[Path]:

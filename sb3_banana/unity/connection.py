@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from sb3_banana.unity.player import Launch, PlayerError
+from sb3_banana.unity.player import Launch, NoAnswerError, PlayerError
 from sb3_banana.unity.process import PlayerProcess
 from sb3_banana.unity.server import Server
 
@@ -20,6 +20,10 @@ CARRY_ON = 200  # the status in the header of every message but the last
 POLL_SECONDS = 0.1  # how soon a dead player is noticed
 QUIT_SECONDS = 1.0  # how long a player that was told to quit has before it is killed
 DAMAGED = "Unpack a fresh download of the player; if this is a build of your own, look for errors in its log."
+IL2CPP = (
+    "It was built with IL2CPP, and ML-Agents cannot train with that scripting back end. "
+    "Build it again with Mono (Project Settings > Player > Scripting Backend)."
+)
 
 
 class Connection:
@@ -82,27 +86,30 @@ class Connection:
                     f"{ending} while in use", "Check that memory has not run out; reset() launches it again."
                 )
             if ending:
-                raise self.failure(
+                raise self._no_connection(
                     f"{ending} before it connected",
                     "Check that the download is whole. On Linux without a display, use the NoVis build.",
                 )
         longer = "If the machine is only slow, raise the timeout option."
         if self._received:
-            raise self.failure(f"stopped answering: nothing came for {timeout:g} s", longer)
-        raise self.failure(
+            raise self.failure(f"stopped answering: nothing came for {timeout:g} s", longer, NoAnswerError)
+        raise self._no_connection(
             f"did not connect within {timeout:g} s",
             f"Check that it is an ML-Agents player and that no firewall blocks localhost. {longer}",
         )
 
+    def _no_connection(self, cause: str, fix: str) -> PlayerError:
+        return self.failure(cause, IL2CPP if self.launch.il2cpp else fix, NoAnswerError)
+
     def malformed(self, what: str) -> PlayerError:
         return self.failure(f"sent malformed data: {what}", DAMAGED)
 
-    def failure(self, cause: str, fix: str) -> PlayerError:
+    def failure(self, cause: str, fix: str, error_type: type[PlayerError] = PlayerError) -> PlayerError:
         """End the player, and return the error to raise."""
         log = self._process.log_tail()
         self.close(politely=False)
         message = f"The player {self.launch.executable} {cause}. {fix}"
-        return PlayerError(f"{message}\nThe end of its log:\n{log}" if log else message)
+        return error_type(f"{message}\nThe end of its log:\n{log}" if log else message)
 
     def close(self, politely: bool = True) -> None:
         if self._finalizer.detach():

@@ -22,8 +22,15 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.environment import UnityEnvironment  # noqa: E402
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel  # noqa: E402
 
-# Training uses the defaults of Unity's own trainer.
-TRAINING_SPEED = {"time_scale": 20.0, "target_frame_rate": -1, "capture_frame_rate": 60}
+# The default engine settings of Unity's own trainer, mlagents-learn. The size is the window's, not a camera's.
+TRAINING_SPEED = {
+    "width": 84,
+    "height": 84,
+    "quality_level": 5,
+    "time_scale": 20.0,
+    "target_frame_rate": -1,
+    "capture_frame_rate": 60,
+}
 REAL_SPEED = {"time_scale": 1.0, "target_frame_rate": 60, "capture_frame_rate": 0}
 SUPPORTED = "Only players with one agent and one branch of discrete actions are supported."
 
@@ -66,6 +73,16 @@ class _Environment(UnityEnvironment):
 
     def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: int) -> _Communicator:
         return _Communicator(self._connection)
+
+    def _update_behavior_specs(self, output: Any) -> None:
+        """Refuse a camera that the package cannot decode, before it tries to and reports malformed data."""
+        super()._update_behavior_specs(output)
+        for shape in (sensor.shape for spec in self.behavior_specs.values() for sensor in spec.observation_specs):
+            if len(shape) == 3 and shape[0] < min(shape[1:]):
+                raise self._connection.failure(
+                    f"has a camera of shape {shape}, with its channels first as in ML-Agents Release 21 and later",
+                    "mlagents-envs 0.28.0 cannot read that. Use vector observations, or build it with Release 20.",
+                )
 
 
 class MlAgentsPlayer:

@@ -18,6 +18,18 @@ class PlayerError(OSError):
     """
 
 
+class NoPlayerError(PlayerError):
+    """There is no player at the path, not even a broken one."""
+
+
+class NoAnswerError(PlayerError):
+    """The player never connected, or has stopped answering."""
+
+
+class OtherBananaError(PlayerError):
+    """The player is VisualBanana where Banana was expected, or the reverse."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """How to start a player.
@@ -26,12 +38,14 @@ class Launch:
     :param camera: Whether the observation is the camera's frame, rather than a vector.
     :param watch: Whether to show the player's window, at real speed.
     :param timeout: The longest wait for any one message from the player, in seconds.
+    :param il2cpp: Whether it was built with Unity's IL2CPP scripting back end, a likely reason for not connecting.
     """
 
     executable: Path
     camera: bool
     watch: bool
     timeout: float
+    il2cpp: bool = False
 
     @property
     def graphics(self) -> bool:

@@ -194,7 +194,12 @@ class MlAgentsPlayer(Player):
 
     def observations(self):
         if self.camera:
-            return field(13, field(1, bytes([84, 84, 3])) + field(2, 1) + field(3, self.picture("PNG")))
+            return field(
+                13,
+                field(1, bytes(self.config.get("camera_shape", [84, 84, 3])))
+                + field(2, 1)
+                + field(3, self.picture("PNG")),
+            )
         values = self.vector()
         sensors = (values[:-2], values[-2:])  # as a ray sensor and a vector sensor would be
         return b"".join(field(13, field(1, varint(len(v))) + field(4, field(1, floats(v)))) for v in sensors)

@@ -17,7 +17,7 @@ COMMAND_IS_TRAINING, COMMAND_SIDE_CHANNEL = "3", "5"
 
 def test_two_episodes_equal_the_simulators(tmp_path, make_env, kind):
     player, simulator = make_env(make_player(tmp_path, kind)), gym.make("Banana-v0")
-    assert player.unwrapped.backend == kind
+    assert (player.unwrapped.backend, player.spec.reward_threshold) == (kind, 13)
     assert (player.observation_space, player.action_space) == (simulator.observation_space, simulator.action_space)
     for seed in (3, None):
         (observation, info), (expected, _) = player.reset(seed=seed), simulator.reset(seed=seed)
@@ -91,6 +91,11 @@ def test_training_is_headless_and_fast_and_watching_is_neither(tmp_path, make_en
     else:
         for run, time_scale in ((training, 20), (watching, 1)):
             assert struct.pack("<if", 2, time_scale) in literal_eval(run["reset"][COMMAND_SIDE_CHANNEL])
+        for window_or_quality in (struct.pack("<iii", 0, 84, 84), struct.pack("<iii", 8, 1, 5)):
+            sent = [
+                window_or_quality in literal_eval(run["reset"][COMMAND_SIDE_CHANNEL]) for run in (training, watching)
+            ]
+            assert sent == [True, False]
 
 
 def test_rgb_array_draws_the_senses_without_a_display(tmp_path, monkeypatch, make_env):
@@ -116,6 +121,8 @@ def test_another_mlagents_task_brings_its_own_spaces(tmp_path, make_env):
     env = make_env(executable, render_mode="rgb_array")
     assert (env.observation_space.shape, env.action_space) == ((8,), gym.spaces.Discrete(6))
     assert env.unwrapped.mirror_symmetry is None
+    assert (env.spec.reward_threshold, env.unwrapped.spec.reward_threshold) == (None, None)
+    assert gym.spec("Banana-v0").reward_threshold == 13
     env.reset(seed=0)
     assert [(round(o[1] * 1000), round(o[2] * 1000), r) for o, r, *_ in map(env.step, (5, 2))] == [
         (1, 5, -1),

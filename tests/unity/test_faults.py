@@ -67,6 +67,7 @@ def test_the_wrong_player(tmp_path, kind, config, message):
     [
         ("api4", {}, "is Banana, not VisualBanana"),
         ("mlagents", {}, "is not VisualBanana"),
+        ("mlagents", {"camera": True, "camera_shape": [3, 84, 84]}, "channels first.*Release 21.*with Release 20"),
         ("api4", {"camera": True, "fault": "cut_frame"}, "no whole JPEG"),
         ("api4", {"camera": True, "fault": "large_frame"}, "90 x 90, not 84 x 84"),
     ],
@@ -85,6 +86,14 @@ def test_a_player_that_never_connects(tmp_path, kind):
     with pytest.raises(PlayerError, match=r"did not connect within 0.5 s.*raise the timeout"):
         gym.make("Banana-v0", executable=executable, timeout=0.5)
     assert leftovers(executable) == []
+
+
+@pytest.mark.parametrize(("fault", "timeout"), [("never_connect", 0.2), ("exit_at_launch", 60)])
+def test_an_il2cpp_build_that_fails_to_connect_is_told_to_use_mono(tmp_path, fault, timeout):
+    executable = make_player(tmp_path, "mlagents", fault=fault)
+    (executable.parent / "Banana_Data" / "il2cpp_data").mkdir()
+    with pytest.raises(PlayerError, match=r"connect.*built with IL2CPP.*again with Mono"):
+        gym.make("Banana-v0", executable=executable, timeout=timeout)
 
 
 @pytest.mark.parametrize(
