@@ -5,6 +5,7 @@ import platform
 import sys
 import time
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -42,7 +43,7 @@ and once the agent has landed, at step 5 to 9, the same actions can lead to diff
 def doctor(path: str | None, env_id: str, backend: str | None, seeds: int, timeout: float) -> None:
     """Check the install, and compare a real player with the simulator.
 
-    Prints versions, whether the hook for RL Zoo is active, and which back end would run. With a player, from PATH or
+    Prints versions, whether the start-up hook is active, and which back end would run. With a player, from PATH or
     from the environment variable, it times the player and plays the same seeds and actions on it and on the simulator.
 
     \b
@@ -56,6 +57,7 @@ def doctor(path: str | None, env_id: str, backend: str | None, seeds: int, timeo
     for package in PACKAGES:
         _print_row(package, _version(package))
     _print_row("Zoo hook", _hook_state())
+    _print_row("unityagents", _course_client())
     name, build = choose_backend(path, backend, VARIABLES[env_id])
     if build is None:
         _print_row("Back end", f"simulator for {env_id} (for a real player, give its path or set {VARIABLES[env_id]})")
@@ -82,6 +84,15 @@ def _hook_state() -> str:
     if os.environ.get("SB3_BANANA_NO_HOOK", "0") not in ("", "0"):
         return "off, because SB3_BANANA_NO_HOOK is set: Zoo will not know --algo ddqn"
     return "missing, so Zoo will not know --algo ddqn: install the package with pip, rather than through PYTHONPATH"
+
+
+def _course_client() -> str:
+    """Which package the course's ``import unityagents`` gets."""
+    spec = find_spec("unityagents")
+    if spec is None:
+        return "missing without the hook: import sb3_banana.unityagents instead"
+    is_ours = spec.origin is None or spec.name != "unityagents"
+    return "offered by sb3-banana" if is_ours else f"the one in {spec.origin}, which hides sb3-banana's"
 
 
 def _compare_with_simulator(env_id: str, seeds: int, **player_options: Any) -> None:

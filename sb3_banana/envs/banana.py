@@ -156,7 +156,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
 
     @property
     def spec(self) -> EnvSpec | None:
-        """Set by ``gym.make``. Banana's ``reward_threshold`` says nothing about another task, so it is dropped there."""
+        """Set by ``gym.make``. Banana's ``reward_threshold`` means nothing in another task, so it is dropped."""
         return vars(self).get("spec")
 
     @spec.setter

@@ -10,7 +10,7 @@ from PIL import Image
 from sb3_banana.sim.scene import OBSERVATION_SIZE, Action
 from sb3_banana.unity import api4_messages as messages
 from sb3_banana.unity.connection import Connection
-from sb3_banana.unity.player import FRAME_SHAPE, Launch, Step, as_int32
+from sb3_banana.unity.player import FRAME_SHAPE, Launch, OtherBananaError, Step, as_int32
 
 
 class Api4Player:
@@ -29,8 +29,8 @@ class Api4Player:
         self._last_observation = np.empty(0)
         self._connection = Connection(launch, "api4", messages.UnityMessage)
         try:
-            self._brain = self._banana_brain(self._connection.receive().rl_initialization_output)
-            self._step_replies = [messages.step_reply(self._brain, action) for action in range(self.n_actions)]
+            self.brain = self._banana_brain(self._connection.receive().rl_initialization_output)
+            self._step_replies = [messages.step_reply(self.brain, action) for action in range(self.n_actions)]
             if seed is not None:
                 self.try_seed(seed)
         except BaseException:
@@ -46,12 +46,12 @@ class Api4Player:
         return True
 
     def reset(self) -> np.ndarray:
-        agent, _ = self._exchange(messages.reset_reply(training=not self._launch.watch))
-        self._last_observation = self._observation(agent)  # any reward here was earned in the episode before
+        agent, _ = self.exchange(messages.reset_reply(training=not self._launch.watch))
+        self._last_observation = self.observation(agent)  # any reward here was earned in the episode before
         return self._last_observation.copy()
 
     def step(self, action: int) -> Step:
-        agent, scene_over = self._exchange(self._step_replies[action])
+        agent, scene_over = self.exchange(self._step_replies[action])
         if not math.isfinite(agent.reward):
             raise self._connection.malformed(f"a reward that is not finite ({agent.reward})")
         truncated = scene_over or agent.max_step_reached
@@ -59,23 +59,24 @@ class Api4Player:
         # The player resets itself before it observes a last step. A learner would bootstrap from that unrelated
         # scene, so the observation before it stands in.
         if not (terminated or truncated):
-            self._last_observation = self._observation(agent)
+            self._last_observation = self.observation(agent)
         return self._last_observation.copy(), agent.reward, terminated, truncated
 
     def close(self) -> None:
         self._connection.close()
 
-    def _exchange(self, reply: bytes) -> tuple[Any, bool]:
+    def exchange(self, reply: bytes) -> tuple[Any, bool]:
+        """Send a command. Return the agent's report, and whether the whole scene has ended its episode."""
         self._connection.send(reply)
         output = self._connection.receive().rl_output
-        agents = [agent for entry in output.agent_infos if entry.key == self._brain for agent in entry.value.value]
+        agents = [agent for entry in output.agent_infos if entry.key == self.brain for agent in entry.value.value]
         if not agents:
             raise self._connection.malformed("a step without its agent")
         if len(agents) > 1:
             raise self._connection.failure(f"has {len(agents)} agents, not one", "Use Udacity's Banana player.")
         return agents[0], output.global_done
 
-    def _observation(self, agent: Any) -> np.ndarray:
+    def observation(self, agent: Any) -> np.ndarray:
         if self._launch.camera:
             return self._frame(agent.visual_observations)
         values = np.array(agent.stacked_vector_observation[:], np.float32)
@@ -109,7 +110,7 @@ class Api4Player:
             contents = "; ".join(map(_describe, brains)) or "no brain that Python can drive"
             raise failure(f"is not {wanted}: it has {contents}", fix)
         if found != wanted:
-            raise failure(f"is {found}, not {wanted}", f"{fix} This one is for {found}-v0.")
+            raise failure(f"is {found}, not {wanted}", f"{fix} This one is for {found}-v0.", OtherBananaError)
         return brains[0].brain_name
 
 

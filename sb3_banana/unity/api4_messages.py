@@ -38,9 +38,13 @@ SCHEMA = {
     "AgentInfo": {
         "stacked_vector_observation": (1, "float[]"),
         "visual_observations": (2, "bytes[]"),
+        "stored_vector_actions": (4, "float[]"),
+        "stored_text_actions": (5, "string"),
+        "memories": (6, "float[]"),
         "reward": (7, "float"),
         "done": (8, "bool"),
         "max_step_reached": (9, "bool"),
+        "id": (10, "int32"),
     },
     # To the player
     "Input": {"rl_input": (1, "RLInput"), "rl_initialization_input": (2, "Seed")},
@@ -54,7 +58,7 @@ SCHEMA = {
     "Parameters": {},
     "AgentActionsEntry": {"key": (1, "string"), "value": (2, "AgentActions")},
     "AgentActions": {"value": (1, "AgentAction[]")},
-    "AgentAction": {"vector_actions": (1, "float[]")},
+    "AgentAction": {"vector_actions": (1, "float[]"), "text_actions": (2, "string"), "memories": (3, "float[]")},
 }
 
 
@@ -88,8 +92,8 @@ def reset_reply(training: bool) -> bytes:
     return _reply(rl_input={"command": RESET, "is_training": training, "environment_parameters": {}})
 
 
-def step_reply(brain: str, action: int) -> bytes:
-    actions = {"key": brain, "value": {"value": [{"vector_actions": [action]}]}}
+def step_reply(brain: str, action: float, **more_fields: Any) -> bytes:
+    actions = {"key": brain, "value": {"value": [{"vector_actions": [action], **more_fields}]}}
     return _reply(rl_input={"command": STEP, "agent_actions": [actions]})
 
 

@@ -118,17 +118,23 @@ class PlayerProcess:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def _has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY"))
+
+
+def can_show_window(executable: Path) -> bool:
+    return _has_display() and not executable.parent.name.endswith("_NoVis")
+
+
 def _check_display(launch: Launch) -> None:
-    if not launch.graphics:
-        return
-    no_display = sys.platform == "linux" and not os.environ.get("DISPLAY")
-    if launch.camera and no_display:
+    if launch.camera and not _has_display():
         raise PlayerError(
             "The player needs a display to draw its camera, and DISPLAY is not set. Start a virtual one by putting "
             "`xvfb-run -a -s '-screen 0 640x480x24'` before your command, or use the simulator, which needs none."
         )
-    instead = "Use render_mode='rgb_array' or none (--no-render for Zoo's enjoy)."
-    if no_display:
-        raise PlayerError(f"render_mode='human' needs a display for the player, and DISPLAY is not set. {instead}")
-    if launch.watch and launch.executable.parent.name.endswith("_NoVis"):
-        raise PlayerError(f"render_mode='human' shows the player's window, and the NoVis build has none. {instead}")
+    if launch.watch and not can_show_window(launch.executable):
+        reason = "the NoVis build has none" if _has_display() else "DISPLAY is not set"
+        raise PlayerError(
+            f"render_mode='human' shows the player's window, but {reason}. "
+            "Use render_mode='rgb_array' or none (--no-render for Zoo's enjoy)."
+        )

@@ -22,13 +22,18 @@ def episode(observations, rewards=(0, 0, 0, 0)):
 def test_without_a_player_it_prints_versions_the_hook_and_the_simulator():
     result = doctor()
     assert result.exit_code == 0
-    for line in (f"gymnasium +{re.escape(version('gymnasium'))}$", "Zoo hook +active$", "Back end +simulator"):
+    for line in (
+        f"gymnasium +{re.escape(version('gymnasium'))}$",
+        "Zoo hook +active$",
+        "Back end +simulator",
+        "unityagents +offered by",
+    ):
         assert re.search(line, result.output, re.MULTILINE)
 
 
 @pytest.mark.parametrize(("switch", "state"), [("1", "off, because SB3_BANANA_NO_HOOK"), ("", "missing")])
 def test_it_says_why_the_hook_is_not_active(monkeypatch, switch, state):
-    monkeypatch.setattr(sys, "meta_path", [finder for finder in sys.meta_path if "ZooFinder" not in repr(finder)])
+    monkeypatch.setattr(sys, "meta_path", [finder for finder in sys.meta_path if "sb3_banana_hook" not in repr(finder)])
     monkeypatch.setenv("SB3_BANANA_NO_HOOK", switch)
     assert re.search(f"Zoo hook +{state}", doctor().output)
 

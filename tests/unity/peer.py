@@ -1,10 +1,11 @@
 """Runs unityagents 0.4.0, Unity's own API-4 client, which needs a Python environment of its own.
 
-``play`` starts this same file as a script under that environment's Python.
+``run`` starts this same file as a script under that environment's Python.
 """
 
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -17,9 +18,14 @@ VARIABLE = "UNITYAGENTS_PYTHON"
 
 def play(python, executable, seed, episodes):
     """For each list of actions in ``episodes``: its observations, rewards, flags, and the seconds its steps took."""
+    return run(python, "play", json.dumps([str(executable), seed, episodes]))
+
+
+def run(python, script, *arguments):
+    """Run a script that imports unityagents, and return what it has written to result.json."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "job.json").write_text(json.dumps([str(executable), seed, episodes]))
-        subprocess.run([Path(python).absolute(), "-I", __file__], cwd=folder, check=True, timeout=300)
+        command = [Path(python).absolute(), "-I", __file__, script, *arguments]
+        subprocess.run(command, cwd=folder, check=True, timeout=300)
         return json.loads(Path(folder, "result.json").read_text())
 
 
@@ -37,16 +43,8 @@ def _on_loopback_only(grpc):
 
 
 def _play_here(executable, seed, episodes):
-    import logging
-
-    import grpc
-    import numpy
-
-    numpy.float_ = numpy.float64  # gone from NumPy 2
-    _on_loopback_only(grpc)
     from unityagents import UnityEnvironment
 
-    logging.disable(logging.INFO)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         free_port = probe.getsockname()[1]
     env = UnityEnvironment(executable, base_port=free_port, seed=seed, no_graphics=True)
@@ -67,9 +65,24 @@ def _play_here(executable, seed, episodes):
     return results
 
 
+def _run_here(script):
+    import logging
+
+    import grpc
+    import numpy
+
+    numpy.float_ = numpy.float64  # gone from NumPy 2
+    _on_loopback_only(grpc)
+    logging.disable(logging.INFO)
+    if script == "play":
+        Path("result.json").write_text(json.dumps(_play_here(*json.loads(sys.argv[1]))))
+    else:
+        runpy.run_path(script, run_name="__main__")
+
+
 if __name__ == "__main__":
     try:
-        Path("result.json").write_text(json.dumps(_play_here(*json.loads(Path("job.json").read_text()))))
+        _run_here(sys.argv.pop(1))
     except BaseException:
         sys.excepthook(*sys.exc_info())
         os._exit(1)  # after an error, unityagents keeps Python from exiting

@@ -156,6 +156,7 @@ class Player:
 
 class Api4Player(Player):
     port_flag, method, brain = "--port", "/communicator_objects.UnityToExternal/Exchange", "BananaBrain"
+    NO_ACTION = field(4, floats([0]))
 
     def greeting(self):
         if self.config.get("tennis"):
@@ -167,20 +168,25 @@ class Api4Player(Player):
         return field(1, "Academy") + field(2, self.config.get("version", "API-4")) + field(5, brain)
 
     def observations(self):
-        return field(2, self.picture("JPEG")) if self.camera else field(1, floats(self.vector()))
+        return (field(2, self.picture("JPEG")) if self.camera else field(1, floats(self.vector()))) + self.last_action
 
     def report(self, agents, scene_over=False):
         return field(1, field(1, scene_over) + self.agents(agents))
 
     def first_report(self):
+        self.last_action = self.NO_ACTION
         return self.report([self.agent(reward=self.config.get("reward_at_reset", 0))])
 
     def action_in(self, command):
         assert dig(command, 1, 1) == self.brain.encode()
-        return int(struct.unpack("<f", dig(command, 1, 2, 1, 1))[0])
+        action = parse(dig(command, 1, 2, 1))
+        # The agent reports back the action, the text and the memories that it was sent.
+        self.last_action = b"".join(field(number + 3, value) for number, value in action.items())
+        return int(struct.unpack("<f", action[1])[0])
 
     def end_episode(self, reward, time_limit):
         self.scene.reset()  # before observing: the quirk of step 300
+        self.last_action = self.NO_ACTION
         return self.report([self.agent(reward, True, time_limit)], scene_over=time_limit)
 
 
