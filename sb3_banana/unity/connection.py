@@ -88,7 +88,8 @@ class Connection:
             if ending:
                 raise self._no_connection(
                     f"{ending} before it connected",
-                    "Check that the download is whole. On Linux without a display, use the NoVis build.",
+                    "Check that the download is whole. On Linux without a display, use the NoVis build. "
+                    "On macOS, lift Gatekeeper's quarantine from the app: see docs/real-player.md.",
                 )
         longer = "If the machine is only slow, raise the timeout option."
         if self._received:
