@@ -164,6 +164,11 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         vars(self)["spec"] = spec if spec is None or self.is_banana else replace(spec, reward_threshold=None)
 
     @property
+    def episode_limit(self) -> int | None:
+        """The step at which the scene ends an episode, whatever ``max_episode_steps`` says. None in another task."""
+        return scene.EPISODE_STEPS if self.is_banana else None
+
+    @property
     def backend(self) -> str:
         """``"simulator"``, ``"api4"`` or ``"mlagents"``."""
         return self._backend.name

@@ -44,6 +44,14 @@ def test_step_300_is_a_truncation_with_its_true_observation():
         env.step(0)
 
 
+@pytest.mark.parametrize(("max_episode_steps", "length"), [(50, 50), (600, 300), (-1, 300)])
+def test_max_episode_steps_only_shortens(max_episode_steps, length):
+    env = gym.make("Banana-v0", max_episode_steps=max_episode_steps)
+    env.reset()
+    assert [step[3] for step in play(env, length)] == [False] * (length - 1) + [True]
+    assert env.unwrapped.episode_limit == 300
+
+
 @VECTOR_ENVS
 def test_observations_stay_within_their_bounds(env_id):
     env = gym.make(env_id)

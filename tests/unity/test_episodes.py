@@ -121,6 +121,7 @@ def test_another_mlagents_task_brings_its_own_spaces(tmp_path, make_env):
     env = make_env(executable, render_mode="rgb_array")
     assert (env.observation_space.shape, env.action_space) == ((8,), gym.spaces.Discrete(6))
     assert env.unwrapped.mirror_symmetry is None
+    assert env.unwrapped.episode_limit is None
     assert (env.spec.reward_threshold, env.unwrapped.spec.reward_threshold) == (None, None)
     assert gym.spec("Banana-v0").reward_threshold == 13
     env.reset(seed=0)
