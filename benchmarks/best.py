@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import make_env
+from sb3_banana.agents.episodes import Episode, play_together
 from sb3_banana.agents.models import load_model
-from sb3_banana.analysis.episodes import Episode, play_together
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.analysis.statistics import t_interval
 from sb3_banana.sim.scene import Action

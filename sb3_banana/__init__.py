@@ -14,12 +14,24 @@ if TYPE_CHECKING:
     from sb3_banana.agents.environment import make_env
     from sb3_banana.agents.pretrained import load_pretrained
     from sb3_banana.analysis.evaluation import evaluate
+    from sb3_banana.analysis.plotting import plot
+    from sb3_banana.analysis.recording import record_video
     from sb3_banana.ddqn import DoubleDQN
     from sb3_banana.rainbow import Rainbow
     from sb3_banana.zoo import register_with_zoo
 
 __version__ = "0.1.0"
-__all__ = ["DoubleDQN", "Rainbow", "evaluate", "import_checkpoint", "load_pretrained", "make_env", "register_with_zoo"]
+__all__ = [
+    "DoubleDQN",
+    "Rainbow",
+    "evaluate",
+    "import_checkpoint",
+    "load_pretrained",
+    "make_env",
+    "plot",
+    "record_video",
+    "register_with_zoo",
+]
 
 # Imported on first use, so that making an environment does not load torch.
 _HOMES = {
@@ -29,6 +41,8 @@ _HOMES = {
     "import_checkpoint": "sb3_banana.agents.checkpoints",
     "load_pretrained": "sb3_banana.agents.pretrained",
     "make_env": "sb3_banana.agents.environment",
+    "plot": "sb3_banana.analysis.plotting",
+    "record_video": "sb3_banana.analysis.recording",
     "register_with_zoo": "sb3_banana.zoo",
 }
 _ENTRY_POINTS = {

@@ -1,30 +1,26 @@
-"""Importing the ``checkpoint.pth`` that the Udacity course's agents save."""
+"""Importing the ``checkpoint.pth`` that the Udacity course's agents save, and checking the result by playing it."""
 
-import pickle
-import pickletools
 import warnings
-import zipfile
-from argparse import Namespace
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from torch import nn
 
+from sb3_banana import checks
+from sb3_banana.agents.adapters import NetworkAgent
+from sb3_banana.agents.episodes import Episode, one_thread, play_together
+from sb3_banana.agents.folding import fold, value_folds
+from sb3_banana.agents.layers import Layer, as_layers
 from sb3_banana.agents.pretrained import build_model, set_weights
+from sb3_banana.agents.readings import Reading, find_readings
+from sb3_banana.agents.state_dicts import read_state_dict
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.envs.banana import ray_space
-from sb3_banana.sim.scene import OBSERVATION_SIZE, Action
+from sb3_banana.envs.banana import BananaEnv, ray_space
+from sb3_banana.sim.scene import Action
 
-MAX_BYTES = 500_000_000
-MAX_WEIGHTS = 50_000_000  # a view of a small storage can claim any shape
 ACTIVATIONS = {
     "relu": nn.ReLU,
     "leaky_relu": nn.LeakyReLU,
@@ -35,213 +31,139 @@ ACTIVATIONS = {
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
 }
-_MAX_NESTING = 4
-# Values of these types hold no weights, so they are read as None and never built.
-_SKIPPED_TYPES = [
-    *(f"builtins.{name}" for name in ("bool", "int", "float", "str", "list", "tuple", "dict", "range", "frozenset")),
-    *(f"datetime.{name}" for name in ("date", "time", "datetime", "timedelta", "timezone")),
-    *(
-        f"{module}.{name}"
-        for module in ("pathlib", "pathlib._local")  # the latter in Python 3.13
-        for name in ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
-    ),
-]
-StateDict = dict[str, th.Tensor]
+TRIAL_EPISODES, TRIAL_EPSILON = 20, 0.05  # a greedy agent can get stuck, which says nothing about how it was read
+POOR_SCORE = 8.0  # the course's finished agents score 9 to 17
+_FAR_BETTER = 3.0  # chance makes two trials differ by about 1
+OWN_MODULE_ADVICE = "To run your own forward, load the weights into your module and call sb3_banana.evaluate(module)."
 
 
-class Layer(NamedTuple):
-    name: str
-    weight: th.Tensor
-    bias: th.Tensor
+def import_checkpoint(
+    path: str | Path, activation: str = "relu", key: str | None = None, reading: int | None = None
+) -> DoubleDQN:
+    """Turn a state dict with 37 inputs and 4 outputs into a ``Banana-v0`` agent with the same greedy actions.
 
-    @property
-    def inputs(self) -> int:
-        return self.weight.shape[1]
-
-    @property
-    def outputs(self) -> int:
-        return self.weight.shape[0]
-
-    def __str__(self) -> str:
-        return f"{self.name or 'layer'} ({self.inputs} to {self.outputs})"
-
-
-def import_checkpoint(path: str | Path, activation: str = "relu", key: str | None = None) -> DoubleDQN:
-    """Turn a state dict of linear layers, 37 in and 4 out, into a greedy ``Banana-v0`` agent with the same Q-values.
+    The network may be a plain stack of linear layers or a dueling one, with or without batch normalization. If the
+    layers can connect in several ways, a few simulated episodes choose among them, and a warning names the choice.
 
     :param activation: What follows each hidden layer. A state dict does not show it, so ReLU is assumed.
     :param key: Which network to take from a file with several. A target network is passed over without it.
+    :param reading: Which way to connect the layers, counting from 1 for the likeliest.
     :raises ValueError: For any other structure, with the reason.
     """
-    return model_from_layers(read_layers(path, key)[1], activation)
+    network = read_checkpoint(path, activation, key, reading)
+    if reading is None and network.is_in_doubt:
+        warnings.warn("\n".join([f"{path} can be read in several ways.", *network.describe()]), stacklevel=2)
+    return network.to_model()
 
 
-def read_layers(path: str | Path, key: str | None = None) -> tuple[str, list[Layer]]:
-    """Where in the file the network was found, and its layers from input to output."""
-    networks = dict(_find_networks(_load(Path(path))))
+@dataclass(frozen=True)
+class ImportedNetwork:
+    """A checkpoint's layers, with the choices that its state dict leaves open.
+
+    :param number: Which of ``readings`` is taken, counting from 1.
+    """
+
+    key: str
+    layers: list[Layer]
+    activation: str
+    readings: list[Reading]
+    number: int = 1
+
+    @property
+    def reading(self) -> Reading:
+        return self.readings[self.number - 1]
+
+    @property
+    def left_out(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer not in self.reading.used]
+
+    @property
+    def tied(self) -> int:
+        """How many readings the shapes and names support as well as the likeliest."""
+        return sum(reading.rank.evidence == self.readings[0].rank.evidence for reading in self.readings)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.tied > 1 or self.number > 1 or bool(self.left_out)
+
+    def other_readings(self) -> list["ImportedNetwork"]:
+        return [replace(self, number=number) for number in range(1, len(self.readings) + 1) if number != self.number]
+
+    def other_activations(self) -> list["ImportedNetwork"]:
+        return [replace(self, activation=name) for name in ACTIVATIONS if name != self.activation]
+
+    def to_module(self) -> nn.Sequential:
+        parts: list[nn.Module] = []
+        for weight, bias in fold(self.reading, self.activation):
+            linear = nn.Linear(weight.shape[1], len(weight), device="meta")
+            linear.load_state_dict({"weight": weight.float(), "bias": bias.float()}, assign=True)
+            parts += [linear, ACTIVATIONS[self.activation]()]
+        return nn.Sequential(*parts[:-1])
+
+    def to_model(self) -> DoubleDQN:
+        module = self.to_module()
+        widths = [layer.out_features for layer in module if isinstance(layer, nn.Linear)][:-1]
+        model = build_model(
+            DoubleDQN,
+            "MlpPolicy",
+            ray_space(),
+            spaces.Discrete(len(Action)),
+            policy_kwargs={"net_arch": widths, "activation_fn": ACTIVATIONS[self.activation]},
+            exploration_initial_eps=0.0,
+            exploration_final_eps=0.0,
+            predict_with="target",  # in further training, its slow average of the weights plays more steadily
+        )
+        set_weights(model, module.state_dict(prefix="q_net."))
+        model.env_id, model.imported = "Banana-v0", True
+        return model
+
+    @cached_property
+    def score(self) -> float:
+        """The mean of a few simulated episodes, which are the same ones every time."""
+        episodes = [Episode(BananaEnv(backend="simulator"), seed) for seed in range(TRIAL_EPISODES)]
+        coins = [np.random.default_rng(seed) for seed in range(TRIAL_EPISODES)]
+        with one_thread():
+            list(play_together(NetworkAgent(self.to_module()), episodes, TRIAL_EPSILON, coins))
+        return float(np.mean([episode.score for episode in episodes]))
+
+    def far_better(self, others: list["ImportedNetwork"]) -> "ImportedNetwork | None":
+        """The best player among ``others``, if it plays well and clearly better than this one."""
+        best = max(others, key=lambda other: other.score, default=None)
+        return best if best and best.score >= max(POOR_SCORE, self.score + _FAR_BETTER) else None
+
+    def describe(self) -> list[str]:
+        """What was read and assumed, line by line."""
+        lines = [f"Network: {self.key}"] * bool(self.key) + self.reading.describe()
+        if self.left_out:
+            lines.append(f"Left out, since forward seems not to call them: {', '.join(x.name for x in self.left_out)}")
+        if value_folds(self.reading, self.activation):
+            lines.append("Q = value + advantage - mean advantage is assumed. Other sums give the same greedy actions.")
+        elif self.reading.value:
+            lines.append(
+                "The heads differ in depth, so the Q-values are the advantages. The greedy actions are the same."
+            )
+        if self.tied > 1:
+            lines.append(f"The file is ambiguous: its shapes and names fit readings 1 to {self.tied} equally well.")
+        if self.is_in_doubt and len(self.readings) > 1:
+            choice = f"This is reading {self.number} of {len(self.readings)}."
+            lines.append(f"{choice} `sb3-banana import --reading N` takes another.")
+        return lines
+
+
+def read_checkpoint(
+    path: str | Path, activation: str = "relu", key: str | None = None, reading: int | None = None
+) -> ImportedNetwork:
+    """The network that ``import_checkpoint`` turns into a model."""
+    checks.choice("activation", activation, ACTIVATIONS)
     try:
-        key = _choose(networks, key)
-        return key, _in_order(_as_layers(networks[key]))
+        key, state = read_state_dict(Path(path), key)
     except ValueError as reason:
-        raise ValueError(f"Cannot import {path}: {reason}") from None
-
-
-def model_from_layers(layers: list[Layer], activation: str) -> DoubleDQN:
-    if activation not in ACTIVATIONS:
-        raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
-    model = build_model(
-        DoubleDQN,
-        "MlpPolicy",
-        ray_space(),
-        spaces.Discrete(len(Action)),
-        policy_kwargs={"net_arch": [layer.outputs for layer in layers[:-1]], "activation_fn": ACTIVATIONS[activation]},
-        exploration_initial_eps=0.0,
-        exploration_final_eps=0.0,
-    )
-    tensors = (tensor for layer in layers for tensor in (layer.weight, layer.bias))
-    set_weights(model, dict(zip(model.q_net.state_dict(), tensors, strict=True)))
-    model.env_id = "Banana-v0"
-    return model
-
-
-def _load(path: Path) -> Any:
-    if not path.is_file():
-        raise FileNotFoundError(f"No file {path}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the {MAX_BYTES // 10**6} MB that a checkpoint may be.")
-    with th.serialization.safe_globals(_data_types()), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about pickle protocols and storage types of old releases
-        try:
-            return th.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:  # on a damaged file, torch raises errors of almost any type
-            raise ValueError(f"Cannot import {path}: {_why_unreadable(path, error)}") from error
-
-
-def _why_unreadable(path: Path, error: Exception) -> str:
-    with suppress(Exception), path.open("rb") as file:
-        # The pickles are only scanned, to see that they are whole. Torch's older format has three before the content.
-        is_zip = zipfile.is_zipfile(path)
-        pickles: Any = [(next(zipfile.Path(path).iterdir()) / "data.pkl").read_bytes()] if is_zip else [file] * 4
-        protocol: Any = max(arg or 0 for one in pickles for op, arg, _ in pickletools.genops(one) if op.name == "PROTO")
-        advice = "Save it again with torch.save(network.state_dict(), PATH), and no other argument."
-        if protocol > 3:
-            return f"it uses pickle protocol {protocol}, which torch cannot read safely. {advice}"
-        if isinstance(error, pickle.UnpicklingError):
-            names = sorted(th.serialization.get_unsafe_globals_in_checkpoint(path)) if is_zip else []
-            held = "a pickled module or other Python object" + (f" ({', '.join(names)})" if names else "")
-            return f"it holds {held}, and loading that could run code. {advice}"
-    return (
-        "it is not a state dict written by torch.save, or it is truncated. (A Stable-Baselines3 zip needs no import.)"
-    )
-
-
-def _data_types() -> list[Any]:
-    """The plain data that checkpoints hold beside weights. NumPy's goes by the names of NumPy 1 or 2."""
-    builders = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
-    named = [(f, f"numpy.{core}.multiarray.{name}") for name, f in builders.items() for core in ("core", "_core")]
-    named.append((lambda *_: [], "collections.deque"))  # torch's safe reader can fill only a list
-    named.append((lambda *_: {}, "collections.defaultdict"))  # or a plain dict
-    named += [(lambda *_: None, name) for name in _SKIPPED_TYPES]
-    dtypes = (type(np.dtype(code)) for code in "?bBhHiIlLqQefdgFDSU")
-    return [*named, Namespace, SimpleNamespace, np.ndarray, np.dtype, *dtypes]
-
-
-def _find_networks(content: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, StateDict]]:
-    """Each state dict in ``content``, with the dotted keys that lead to it."""
-    if isinstance(content, list | tuple):
-        content = dict(enumerate(content[:10]))  # a few things saved side by side; a long list holds scores
-    if not isinstance(content, Mapping) or len(path) > _MAX_NESTING:
-        return
-    tensors = {str(name): value for name, value in content.items() if isinstance(value, th.Tensor)}
-    if any("weight" in name for name in tensors):
-        for prefix, network in _split_networks(tensors).items():
-            yield ".".join(filter(None, (*path, prefix))), network
-    for name, value in content.items():
-        yield from _find_networks(value, (*path, str(name)))
-
-
-def _split_networks(tensors: StateDict) -> dict[str, StateDict]:
-    """The state dict of a whole agent holds its online and target networks side by side, under two prefixes."""
-    parts: dict[str, StateDict] = defaultdict(dict)
-    for name, tensor in tensors.items():
-        prefix, _, rest = name.partition(".")
-        parts[prefix][rest] = tensor
-    shapes = {prefix: [tensor.shape for tensor in part.values()] for prefix, part in parts.items()}
-    # A target network is a copy of another part. Within one stack, only square layers look alike.
-    copies = (own for prefix, own in shapes.items() if _is_target(prefix) and list(shapes.values()).count(own) > 1)
-    return parts if any(len(set(shape)) > 1 for copy in copies for shape in copy) else {"": tensors}
-
-
-def _is_target(name: str) -> bool:
-    return "target" in name.lower()
-
-
-def _choose(networks: dict[str, StateDict], key: str | None) -> str:
-    if not networks:
-        raise ValueError("it holds no state dict with layer weights.")
-    names = ", ".join(map(repr, networks))
-    if key is not None:
-        if key not in networks:
-            raise ValueError(f"it has no network under {key!r}, only under {names}.")
-        return key
-    online = [name for name in networks if not _is_target(name)] or list(networks)
-    if len(online) > 1:
-        raise ValueError(f"it holds several networks: {names}. Choose one with --key.")
-    return online[0]
-
-
-def _as_layers(state: StateDict) -> list[Layer]:
-    if sum(tensor.numel() for tensor in state.values()) > MAX_WEIGHTS:
-        raise ValueError(f"it has more than {MAX_WEIGHTS:,} weights.")
-    modules: dict[str, StateDict] = defaultdict(dict)
-    for name, tensor in state.items():
-        module, _, part = name.rpartition(".")
-        modules[module][part] = tensor
-    return [_as_layer(name, parts) for name, parts in modules.items()]
-
-
-def _as_layer(name: str, parts: StateDict) -> Layer:
-    weight, only_linear = parts.get("weight"), "Only a plain stack of linear layers can be imported."
-    if "running_mean" in parts or (weight is not None and weight.ndim == 1):
-        raise ValueError(f"{name} is a normalization layer, or an activation with weights. {only_linear}")
-    if weight is None or parts.keys() - {"weight", "bias"}:
-        raise ValueError(f"{name or 'it'} holds {', '.join(parts)}, as a noisy or recurrent layer may. {only_linear}")
-    if weight.ndim != 2:
-        raise ValueError(f"{name} has weights of shape {tuple(weight.shape)}, as a convolution has. {only_linear}")
-    bias = parts.get("bias", th.zeros(len(weight)))
-    if bias.shape != weight.shape[:1]:
-        raise ValueError(f"the bias of {name}, of shape {tuple(bias.shape)}, does not match its weights.")
-    if not all(t.is_floating_point() and not t.is_sparse and t.float().isfinite().all() for t in (weight, bias)):
-        raise ValueError(f"{name} holds values that are not finite floats, as after training that diverged.")
-    return Layer(name, weight.detach().float(), bias.detach().float())
-
-
-def _in_order(layers: list[Layer]) -> list[Layer]:
-    """As they are listed or, if those do not connect, in the only order that their sizes allow."""
-    listing = ", ".join(map(str, layers))
-    stack = layers if all(a.outputs == b.inputs for a, b in pairwise(layers)) else _only_order(layers)
-    if stack is None and any(layer.outputs == 1 for layer in layers):
-        raise ValueError(f"it has dueling heads, and a state dict does not show how they combine: {listing}.")
-    if stack is None:
-        raise ValueError(
-            f"its layers do not form one stack from {OBSERVATION_SIZE} inputs in a clear order: {listing}."
-        )
-    if (stack[0].inputs, stack[-1].outputs) != (OBSERVATION_SIZE, len(Action)):
-        raise ValueError(
-            f"it has {stack[0].inputs} inputs and {stack[-1].outputs} outputs, where Banana-v0 has {OBSERVATION_SIZE} "
-            f"observations and {len(Action)} actions."
-        )
-    return stack
-
-
-def _only_order(layers: list[Layer]) -> list[Layer] | None:
-    stack: list[Layer] = []
-    left, width = {layer.name: layer for layer in layers}, OBSERVATION_SIZE
-    while left:
-        fitting = [layer for layer in left.values() if layer.inputs == width]
-        fitting = [layer for layer in fitting if layer.outputs == width] or fitting  # it fits nowhere later
-        if len(fitting) != 1:
-            return None
-        stack.append(left.pop(fitting[0].name))
-        width = stack[-1].outputs
-    return stack
+        raise ValueError(f"Cannot import {path}: {reason}") from reason.__cause__
+    try:
+        layers = as_layers(state)
+        network = ImportedNetwork(key, layers, activation, find_readings(layers, activation))
+    except ValueError as reason:
+        raise ValueError(f"Cannot import {path}: {reason} {OWN_MODULE_ADVICE}") from None
+    if reading is not None:
+        return replace(network, number=checks.whole_number("reading", reading, 1, len(network.readings)))
+    return (network.is_in_doubt and network.far_better(network.other_readings())) or network

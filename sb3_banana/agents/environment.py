@@ -3,14 +3,18 @@
 import warnings
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import StackedObservations, VecTransposeImage
 
+from sb3_banana.agents.adapters import FunctionAgent, NetworkAgent
 from sb3_banana.agents.models import IMPORT_ADVICE, ModelSource, load_model
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import describe_env, describe_normalization, describe_space
@@ -22,7 +26,7 @@ _HARMLESS_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "HumanRendering"
 def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gym.Env:
     """Make the environment, with its preprocessing, whose observations ``model.predict`` takes.
 
-    :param model: A model, a zip, a Zoo run folder or the name of a shipped agent.
+    :param model: A model, a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent.
     :param env_id: The environment, for a model that does not name it.
     :param kwargs: Options for ``gym.make``, such as ``render_mode`` or ``executable``. They override recorded ones.
     """
@@ -31,10 +35,14 @@ def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gy
     env_id = env_id or record.get("env_id")
     if env_id is None:
         raise ValueError("The model does not name its environment. Give it with --env, or env_id= in Python.")
+    if env_id not in gym.registry:
+        import_module("rl_zoo3.import_envs")  # registers Atari and the other suites that Zoo knows
     try:
         env = _make(env_id, record.get("env_kwargs") or {}, kwargs)
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
-        raise ValueError(f"Cannot make {env_id}: {error}") from error
+        lacks_atari = ("NoFrameskip" in env_id or env_id.startswith("ALE/")) and "ALE/Pong-v5" not in gym.registry
+        advice = ' Atari needs an extra: pip install ".[atari]" (in a checkout)' if lacks_atari else ""
+        raise ValueError(f"Cannot make {env_id}: {error}{advice}") from error
     try:
         env = _preprocess(env, record)
         _check_fit(env, env_id, agent)
@@ -56,6 +64,8 @@ def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.E
 def _record_of(model: Any) -> dict[str, Any]:
     """A model that is still on its environment may be a stock one with no record, or have newer statistics."""
     record = dict(vars(model))
+    if not isinstance(model, BaseAlgorithm):
+        return record
     if model.env is not None and not isinstance(model, DoubleDQN):
         record |= describe_env(model.env)
     if (normalizer := model.get_vec_normalize_env()) is not None:
@@ -64,6 +74,8 @@ def _record_of(model: Any) -> dict[str, Any]:
 
 
 def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
+    if hasattr(env.unwrapped, "ale"):
+        env = Monitor(env)  # as in Zoo, it keeps the game's own score from under Atari's wrappers
     if record.get("env_wrapper"):
         from rl_zoo3.utils import get_wrapper_class  # slow to import, and seldom needed
 
@@ -73,10 +85,39 @@ def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
             raise ValueError(
                 f"Cannot rebuild the model's env_wrapper {record['env_wrapper']}: {error}. {IMPORT_ADVICE}"
             ) from error
-    # SB3's off-policy algorithms can train with both only in this order.
+    normalization = record.get("normalization")
+    if normalization and _statistics_fit(env, normalization):  # Zoo normalizes first, and a script may stack first
+        env, normalization = _normalized(env, normalization), None
     if record.get("frame_stack"):
         env = FrameStack(env, record["frame_stack"])
-    return _normalized(env, record["normalization"]) if record.get("normalization") else env
+    return _normalized(env, normalization) if normalization else env
+
+
+class WholeGames(gym.Wrapper):
+    """Makes an episode a whole Atari game, which pays its own score at the end.
+
+    For training, SB3's ``AtariWrapper`` ends an episode at each lost life and clips the rewards. Published scores count
+    whole games without clipping, and so do Zoo's evaluations.
+    """
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.env.set_wrapper_attr("was_real_done", True)  # or a reset would go on with the game's next life
+        start = self.env.reset(seed=seed, options=options)
+        self._scores = self.env.get_wrapper_attr("episode_returns")  # the Monitor's list
+        self._earlier_games = len(self._scores)
+        return start
+
+    def step(self, action: Any) -> Any:
+        observation, _, terminated, truncated, info = self.env.step(action)
+        if (terminated or truncated) and len(self._scores) == self._earlier_games:
+            observation, info = self.env.reset()
+        over = len(self._scores) > self._earlier_games
+        return observation, self._scores[-1] if over else 0.0, over and not truncated, over and truncated, info
+
+
+def whole_games(env: gym.Env) -> gym.Env:
+    """An Atari environment from ``make_env`` as ``WholeGames``, and any other as it is."""
+    return WholeGames(env) if hasattr(env.unwrapped, "ale") and env.has_wrapper_attr("episode_returns") else env
 
 
 class FrameStack(gym.Wrapper):
@@ -111,17 +152,22 @@ def _parts(space: gym.Space) -> dict[str, Any]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
 
 
+def _statistics_fit(env: gym.Env, normalization: dict[str, Any]) -> bool:
+    shapes = {key: part.shape for key, part in _parts(env.observation_space).items()}
+    return all(shapes.get(key) == np.shape(saved["mean"]) for key, saved in normalization["statistics"].items())
+
+
 def _normalized(env: gym.Env, normalization: dict[str, Any]) -> gym.Env:
     """SB3's ``VecNormalize`` with its statistics frozen. Rewards stay raw, so that scores keep their meaning."""
+    if not _statistics_fit(env, normalization):
+        raise ValueError("The model's normalization statistics do not fit this environment's observations.")
     clip = normalization["clip_obs"]
     moments = {
         key: (np.array(saved["mean"]), np.sqrt(np.array(saved["var"]) + normalization["epsilon"]))
         for key, saved in normalization["statistics"].items()
     }
     parts = deepcopy(_parts(env.observation_space))
-    for key, (mean, _) in moments.items():
-        if key not in parts or parts[key].shape != mean.shape:
-            raise ValueError("The model's normalization statistics do not fit this environment's observations.")
+    for key in moments:
         if is_image_space(parts[key]):  # VecNormalize leaves the bounds of other spaces as they were
             parts[key] = spaces.Box(-clip, clip, parts[key].shape, np.float32)
     space = parts.get("", None) or spaces.Dict(parts)
@@ -136,6 +182,10 @@ def _standardize(moments: dict[str, tuple[np.ndarray, np.ndarray]], clip: float,
 
 
 def _check_fit(env: gym.Env, env_id: str, model: Any) -> None:
+    if isinstance(model, NetworkAgent):
+        model.check_fit(env)
+    if isinstance(model, FunctionAgent | NetworkAgent):
+        return  # these have no spaces to compare
     given, needed = _parts(env.observation_space), _parts(model.observation_space)
     fits = given.keys() == needed.keys() and all(_same_shape(given[key], needed[key]) for key in given)
     if not fits or env.action_space != model.action_space:

@@ -18,16 +18,17 @@ PREPROCESSING = ("env_kwargs", "env_wrapper", "frame_stack", "normalization")
 
 def plain_layers(model: Any) -> list[nn.Linear] | None:
     """The layers of a Q-network that is nothing but a stack of linear ones."""
-    stack = getattr(getattr(model, "q_net", None), "q_net", None)
+    network = QFunction(model).network
+    stack = getattr(network, "q_net", None)
     if not isinstance(stack, nn.Sequential):
         return None
     layers = [layer for layer in stack if type(layer) is nn.Linear]
-    is_all = len(model.q_net.state_dict()) == 2 * len(layers) and layers[-1].out_features == model.action_space.n
+    is_all = len(network.state_dict()) == 2 * len(layers) and layers[-1].out_features == model.action_space.n
     return layers if is_all else None
 
 
 def to_state_dict(model: Any) -> bytes:
-    """The online network's weights. A plain stack gets the course's layer names: ``fc1``, ``fc2`` and so on."""
+    """The playing network's weights. A plain stack gets the course's layer names: ``fc1``, ``fc2`` and so on."""
     layers = plain_layers(model)
     network = nn.ModuleDict({f"fc{i}": x for i, x in enumerate(layers, 1)}) if layers else QFunction(model).network
     file = io.BytesIO()
@@ -57,7 +58,7 @@ def to_onnx(model: Any) -> bytes:
     """A graph from a batch of observations, as ``model.observation_space`` has them, to ``q_values`` and ``action``."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ValueError('ONNX export needs an extra: pip install ".[onnx]" (in a checkout)')
-    inputs = onnx_inputs(model)
+    greedy, inputs = _Greedy(model).eval(), onnx_inputs(model)
     # A batch of one would be taken for a constant.
     examples = [th.stack([th.as_tensor(space.sample())] * 2).to(model.device) for space in inputs.values()]
     batch = th.export.Dim("batch")
@@ -68,7 +69,7 @@ def to_onnx(model: Any) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # deprecations between torch's own parts
             program = th.onnx.export(
-                _Greedy(model).eval(),
+                greedy,
                 (examples,),
                 input_names=list(inputs),
                 output_names=["q_values", "action"],

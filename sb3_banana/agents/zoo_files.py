@@ -1,5 +1,6 @@
 """What Zoo wrote down about a run: its command's arguments and its hyperparameters."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +41,14 @@ def find_final_model(run: Path) -> Path | None:
     """The zip that Zoo saves at the end of a run, which has the name of the folder that holds ``args.yml``."""
     paths = (run / f"{args.parent.name}.zip" for args in run.glob("*/args.yml"))
     return next((path for path in paths if path.is_file()), None)
+
+
+def finished_seeds(sweep: Path) -> dict[int, Path]:
+    """The folder of each finished seed, with a warning about any others. Empty if this is no sweep's folder."""
+    if not (sweep / "sweep.json").is_file():
+        return {}
+    folders = sorted((int(path.name[4:]), path) for path in sweep.glob("seed*") if path.name[4:].isdecimal())
+    finished = {seed: path for seed, path in folders if (path / "finished").exists()}
+    if finished and (others := [path.name for seed, path in folders if seed not in finished]):
+        warnings.warn(f"Left out, since they are unfinished: {', '.join(others)}.", stacklevel=3)
+    return finished

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sb3_banana.analysis import episodes
+from sb3_banana.agents import episodes
 from sb3_banana.sim import scene
 
 RAY_TOLERANCE = 1e-3  # 0.05 units of distance; rounding alone stays below 1e-5

@@ -9,8 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_banana import checks
-from sb3_banana.agents.models import q_values
-from sb3_banana.analysis.episodes import Episode, play_together
+from sb3_banana.agents.adapters import NetworkAgent
+from sb3_banana.agents.environment import whole_games
+from sb3_banana.agents.episodes import Episode, play_together
+from sb3_banana.agents.models import ModelSource, load_model, playing_network, q_values
 from sb3_banana.envs.banana import BananaEnv
 
 
@@ -18,12 +20,13 @@ from sb3_banana.envs.banana import BananaEnv
 class Moment:
     """One state of an episode. Draw it before asking for the next, as the picture is of the environment as it is now.
 
+    :param q_values: None for an agent that has none.
     :param episode: Counts from 1.
     :param last: Whether the episode is over, or cut off here.
     """
 
     env: gym.Env
-    q_values: np.ndarray
+    q_values: np.ndarray | None
     episode: int
     steps: int
     score: float
@@ -37,7 +40,7 @@ class Moment:
 
 
 def play_episodes(
-    model: Any,
+    model: ModelSource,
     env: gym.Env,
     episodes: int | None = 1,
     seed: int = 0,
@@ -55,11 +58,17 @@ def play_episodes(
     if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ()):
         raise ValueError("There is nothing to show: the environment must draw itself, with render_mode='rgb_array'.")
     checks.number("epsilon", epsilon, 0, 1)
-    coin = np.random.default_rng(seed)
+    agent, env, coin = load_model(model), whole_games(env), np.random.default_rng(seed)
     for number in count(1) if episodes is None else range(1, episodes + 1):
         episode = Episode(env, seed if number == 1 else None)
-        for steps, _ in enumerate(chain([None], play_together(model, [episode], epsilon, [coin]))):
+        for steps, _ in enumerate(chain([None], play_together(agent, [episode], epsilon, [coin]))):
             last = episode.over or steps == max_steps
-            yield Moment(env, q_values(model, episode.observation), number, steps, episode.score, last)
+            yield Moment(env, _values_to_show(agent, episode.observation), number, steps, episode.score, last)
             if last:
                 break
+
+
+def _values_to_show(agent: Any, observation: Any) -> np.ndarray | None:
+    if isinstance(agent, NetworkAgent):
+        return agent.q_values(observation[None])[0]
+    return q_values(agent, observation) if hasattr(agent, "policy") and playing_network(agent) is not None else None

@@ -39,7 +39,7 @@ def check_gif_length(frames: int) -> None:
 
 def _encode_mp4(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> None:
     """Runs ffmpeg directly: imageio's writer ignores its failures, and starts it in a way that can crash gRPC."""
-    source = f"-loglevel error -xerror -f image2pipe -c:v ppm -framerate {fps} -i -"
+    source = f"-y -loglevel error -xerror -f image2pipe -c:v ppm -framerate {fps} -i -"
     output = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -crf 20 -preset veryfast -movflags +faststart"
     with tempfile.TemporaryDirectory() as folder:  # ffmpeg wants a file of its own
         video = Path(folder, "video.mp4")
@@ -49,7 +49,11 @@ def _encode_mp4(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> Non
                     Image.fromarray(frame).convert("RGB").save(ffmpeg.stdin, "PPM")  # type: ignore[arg-type]
             errors = ffmpeg.communicate()[1].decode(errors="replace").strip()
         if ffmpeg.returncode or errors:
-            raise OSError(f"ffmpeg could not write the video in {folder} (exit code {ffmpeg.returncode}). {errors}")
+            reason = errors.splitlines()[0] if errors else f"exit code {ffmpeg.returncode}"
+            raise OSError(
+                f"ffmpeg could not encode the video ({reason}). If the temporary folder {tempfile.gettempdir()} is "
+                "full, make room there, or name another in the environment variable TMPDIR."
+            )
         file.write(video.read_bytes())
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sb3_banana.cli import _options
+from sb3_banana.cli._loading import load_agent
 from sb3_banana.cli._report import plain_warnings
 
 if TYPE_CHECKING:
@@ -20,43 +21,67 @@ if TYPE_CHECKING:
 @_options.epsilon_option
 @_options.executable_option
 @_options.env_option
+@click.option("--values", is_flag=True, help="Compare the Q-values with the discounted returns that follow.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result, with every score, as JSON.")
 def evaluate(
-    source: str, episodes: int, seed: int, epsilon: float, executable: str | None, env_id: str | None, as_json: bool
+    source: str,
+    episodes: int,
+    seed: int,
+    epsilon: float,
+    executable: str | None,
+    env_id: str | None,
+    values: bool,
+    as_json: bool,
 ) -> None:
     """Print an agent's mean score with a 95% interval, and whether it solves the task.
 
-    MODEL is a zip, a Zoo run folder or the name of a shipped agent.
+    MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. The folder of a sweep gives
+    a score for each seed, and the mean over seeds.
 
     \b
     Examples:
       sb3-banana evaluate ddqn
       sb3-banana evaluate logs/ddqn/Banana-v0_1 --episodes 1000 --json
-      sb3-banana evaluate logs/ddqn/Banana-v0_1/solved.zip --epsilon 0.01
+      sb3-banana evaluate checkpoint.pth --epsilon 0.01
+      sb3-banana evaluate logs/my-sweep --values
     """
+    from sb3_banana.agents.models import is_checkpoint
     from sb3_banana.analysis import evaluation
 
     options = _options.env_options(executable)
     with plain_warnings(), redirect_stdout(sys.stderr):  # whatever loading prints must not end up in the JSON
-        result = evaluation.evaluate(source, episodes, seed, epsilon, env_id=env_id, progress_bar=True, **options)
+        model = load_agent(source) if is_checkpoint(source) else source
+        result = evaluation.evaluate(
+            model, episodes, seed, epsilon, env_id=env_id, values=values, progress_bar=True, **options
+        )
     click.echo(json.dumps(asdict(result)) if as_json else _describe(result))
 
 
 def _describe(result: "Evaluation") -> str:
-    count = len(result.scores)
+    runs: dict[int, Evaluation] = getattr(result, "runs", {})
+    count = len(result.scores) // max(len(runs), 1)
     where = {None: "", "simulator": " (simulator)"}.get(result.backend, f" (real player, {result.backend})")
-    interval = "" if result.interval is None else " (95% interval {:.2f} to {:.2f})".format(*result.interval)
-    lines = [
-        f"{result.env_id}{where}: {count} episode{'s' * (count > 1)}, seed {result.seed}, epsilon {result.epsilon:g}",
-        f"Mean score: {result.mean:.2f}{interval}",
-        f"Range:      {min(result.scores):g} to {max(result.scores):g}",
-    ]
+    played = f"{count} episode{'s' * (count > 1)}" + (f" for each of {len(runs)} training seeds" if runs else "")
+    lines = [f"{result.env_id}{where}: {played}, seed {result.seed}, epsilon {result.epsilon:g}"]
+    lines += [f"{f'Seed {number}:':<11} {_score(run, '95% interval')}" for number, run in runs.items()]
+    lines.append(f"Mean score: {_score(result, '95% interval over seeds' if runs else '95% interval')}")
+    if not runs:
+        lines.append(f"Range:      {min(result.scores):g} to {max(result.scores):g}")
     if result.yellow is not None:
         lines.append(f"Bananas:    {result.yellow:.2f} yellow and {result.blue:.2f} blue per episode")
+    if result.predicted_value is not None:
+        followed = f"a discounted return of {result.discounted_return:.3f} followed"
+        lines.append(f"Values:     {result.predicted_value:.3f} predicted, and {followed} (means over all states)")
     if result.solved is not None:
         verdict = "yes, the mean reaches" if result.solved else "no, the mean is below"
+        seeds = f"; {sum(bool(run.solved) for run in runs.values())} of {len(runs)} seeds reach it" if runs else ""
         caveat = " (but the task asks for a mean of 100 episodes)" if count < 100 else ""
-        lines.append(f"Solved:     {verdict} {result.threshold:g}{caveat}")
+        lines.append(f"Solved:     {verdict} {result.threshold:g}{seeds}{caveat}")
     if result.solved is False and result.epsilon == 0 and result.yellow is not None:
-        lines.append("A greedy agent can lock into turning on the spot. Try --epsilon 0.05, or a run's best_model.zip.")
+        lines.append("A greedy agent can get stuck turning left and right. Try --epsilon 0.05.")
     return "\n".join(lines)
+
+
+def _score(result: "Evaluation", label: str) -> str:
+    interval = "" if result.interval is None else " ({} {:.2f} to {:.2f})".format(label, *result.interval)
+    return f"{result.mean:.2f}{interval}"

@@ -3,6 +3,8 @@ from pathlib import Path
 import click
 
 from sb3_banana.cli import _options
+from sb3_banana.cli._loading import load_agent
+from sb3_banana.cli._report import plain_warnings
 from sb3_banana.files import atomic_write
 
 
@@ -11,10 +13,10 @@ from sb3_banana.files import atomic_write
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The .onnx, .pth or .pt to write.")
 @_options.force_option
 def export(source: str, output: Path, force: bool) -> None:
-    """Write an agent's Q-network as ONNX, or as a plain PyTorch state dict.
+    """Write the Q-network that an agent plays with as ONNX, or as a plain PyTorch state dict.
 
-    MODEL is a zip, a Zoo run folder or the name of a shipped agent. ONNX needs an extra: pip install ".[onnx]" (in a
-    checkout).
+    MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. ONNX needs an extra:
+    pip install ".[onnx]" (in a checkout).
 
     \b
     Examples:
@@ -23,9 +25,10 @@ def export(source: str, output: Path, force: bool) -> None:
     """
     _options.check_output(output, force, [".onnx", ".pth", ".pt"])
     from sb3_banana.agents.export import PREPROCESSING, onnx_inputs, plain_layers, to_onnx, to_state_dict
-    from sb3_banana.agents.models import load_model
+    from sb3_banana.agents.models import has_own_predict
 
-    model = load_model(source)
+    with plain_warnings():
+        model = load_agent(source)
     if output.suffix.lower() == ".onnx":
         content = to_onnx(model)
         inputs = (
@@ -42,4 +45,6 @@ def export(source: str, output: Path, force: bool) -> None:
     click.echo(summary)
     if steps := [name for name in PREPROCESSING if getattr(model, name, None)]:
         click.echo(f"The network expects observations after the model's {', '.join(steps)}, as make_env gives them.")
+    if has_own_predict(model):
+        click.echo(f"Warning: {type(model).__name__} has its own predict, which is not part of this file.", err=True)
     click.echo(f"Wrote {output}")

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from sb3_banana.cli import _options
+from sb3_banana.cli._loading import report_import
 
 
 @click.command("import", short_help="Turn a course's checkpoint.pth into a model.")
@@ -14,12 +15,17 @@ from sb3_banana.cli import _options
     help="What follows each hidden layer: relu (assumed), leaky_relu, elu, selu, gelu, silu, tanh or sigmoid.",
 )
 @click.option("--key", help="Which network to take from a file with several, such as agent.online.")
+@click.option(
+    "--reading", type=int, metavar="N", help="Which way to connect the layers, if several fit. 1 is likeliest."
+)
 @_options.force_option
-def import_(checkpoint: Path, output: Path, activation: str | None, key: str | None, force: bool) -> None:
-    """Turn a PyTorch checkpoint of the Udacity course into a DoubleDQN with the same Q-values.
+def import_(
+    checkpoint: Path, output: Path, activation: str | None, key: str | None, reading: int | None, force: bool
+) -> None:
+    """Turn a PyTorch checkpoint of the Udacity course into a DoubleDQN with the same greedy actions.
 
-    It takes any plain stack of linear layers with 37 inputs and 4 outputs, bare or nested in a dict. It refuses other
-    structures, and runs no code from the file.
+    It takes plain and dueling networks of linear layers, with or without batch normalization, from 37 inputs to 4
+    outputs. It prints what it assumed, and plays a few simulated episodes as a check. No code from the file runs.
 
     \b
     Examples:
@@ -27,13 +33,9 @@ def import_(checkpoint: Path, output: Path, activation: str | None, key: str | N
       sb3-banana import checkpoint.pth -o mine-tanh.zip --activation tanh
     """
     _options.check_output(output, force, [".zip"])
-    from sb3_banana.agents.checkpoints import model_from_layers, read_layers
+    from sb3_banana.agents.checkpoints import read_checkpoint
 
-    key, layers = read_layers(checkpoint, key)
-    model_from_layers(layers, (activation or "relu").lower()).save(output)
-    click.echo(f"Layers{f' under {key!r}' if key else ''}: {', '.join(map(str, layers))}")
-    if activation is None:
-        click.echo(
-            "ReLU is assumed between them: a state dict does not show the activation. --activation sets another."
-        )
+    network = read_checkpoint(checkpoint, (activation or "relu").lower(), key, reading)
+    network.to_model().save(output)
+    report_import(network, assumed_relu=activation is None)
     click.echo(f"Wrote {output}")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 import gymnasium as gym
 
-from sb3_banana.analysis.episodes import Episode
+from sb3_banana.agents.episodes import Episode
 from sb3_banana.cli import _options
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sb3_banana.cli import _options
+from sb3_banana.cli._loading import load_agent
 from sb3_banana.cli._report import plain_warnings
 
 if TYPE_CHECKING:
@@ -41,8 +42,8 @@ def watch(
 ) -> None:
     """Show an agent playing, with its Q-values beside the arena.
 
-    MODEL is a zip, a Zoo run folder or the name of a shipped agent. In the window, Space pauses, the right arrow
-    takes one step, and Esc quits. A video needs no display.
+    MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. In the window, Space pauses,
+    the right arrow takes one step, and Esc quits. A video needs no display.
 
     \b
     Examples:
@@ -58,14 +59,14 @@ def watch(
         _options.check_output(output, force, [".mp4", ".gif"])
         episodes = episodes or 1
     from sb3_banana.agents.environment import make_env
-    from sb3_banana.agents.models import load_model
     from sb3_banana.analysis.playback import play_episodes
+    from sb3_banana.analysis.recording import count_frames, frame_rate, record_moments
 
     with plain_warnings():
-        model = load_model(source, env_id)
+        model = load_agent(source, env_id)
         env = make_env(model, render_mode="rgb_array", **_options.env_options(executable))
     with env:
-        fps = speed * env.metadata.get("render_fps", 30)
+        fps = speed * frame_rate(env)
         moments = _printing_scores(play_episodes(model, env, episodes, seed, epsilon, steps))
         if output is None:
             from sb3_banana.rendering.window import Window
@@ -73,7 +74,7 @@ def watch(
             with closing(Window(f"{source}  (Space pauses, Esc quits)", 1 / fps)) as window:
                 _show(moments, window)
         else:
-            _record(moments, output, fps, _count_frames(env.unwrapped, episodes or 1, steps))
+            record_moments(moments, output, fps, count_frames(env, episodes or 1, steps), progress_bar=True)
             click.echo(f"Wrote {output}")
 
 
@@ -100,25 +101,3 @@ def _show(moments: Iterable["Moment"], window: "Window") -> None:
             window.show(frame)
         if window.closed:
             return
-
-
-def _count_frames(env: object, episodes: int, steps: int | None) -> int | None:
-    """None where an episode's length is not known beforehand."""
-    from sb3_banana.sim.scene import EPISODE_STEPS
-
-    if getattr(env, "backend", None) not in ("simulator", "api4"):
-        return None
-    return episodes * (1 + min(steps or EPISODE_STEPS, EPISODE_STEPS))
-
-
-def _record(moments: Iterable["Moment"], output: Path, fps: float, frames: int | None) -> None:
-    from rich.console import Console
-    from rich.progress import track
-
-    from sb3_banana.analysis.video import check_gif_length, write_video
-
-    if frames is not None and output.suffix.lower() == ".gif":
-        check_gif_length(frames)
-    console = Console(stderr=True)
-    tracked = track(moments, "Recording", frames, console=console, transient=True, disable=not console.is_terminal)
-    write_video((moment.draw() for moment in tracked), output, fps)

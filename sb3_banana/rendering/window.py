@@ -1,6 +1,7 @@
 """A window that shows frames at a steady rate, and the keys pressed in it."""
 
 import os
+import sys
 import time
 from typing import ClassVar
 
@@ -13,6 +14,8 @@ os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or SDL would take SIGTER
 
 import pygame
 
+_SIGNS_OF_A_DISPLAY = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER")
+
 
 class NoDisplayError(OSError):
     def __init__(self) -> None:
@@ -23,6 +26,8 @@ class NoDisplayError(OSError):
 
 
 def require_display() -> None:
+    if sys.platform == "linux" and not any(map(os.environ.get, _SIGNS_OF_A_DISPLAY)):
+        raise NoDisplayError  # before SDL looks for one, and prints errors of its own
     try:
         pygame.display.init()
     except pygame.error as error:
@@ -31,6 +36,11 @@ def require_display() -> None:
     if pygame.display.get_driver() in ("offscreen", "dummy") and not os.environ.get("SDL_VIDEODRIVER"):
         pygame.display.quit()
         raise NoDisplayError
+    if not hasattr(pygame, "Window"):
+        raise OSError(
+            "A window needs pygame-ce, but the package pygame was installed over it. Run `pip uninstall -y pygame "
+            "pygame-ce`, and then `pip install pygame-ce`. Programs that need pygame work with pygame-ce too."
+        )
 
 
 class Window:
@@ -76,7 +86,7 @@ class Window:
                 if event.type == pygame.QUIT or getattr(event, "window", None) is window._window:
                     window._handle(event)
 
-    def _handle(self, event: pygame.Event) -> None:
+    def _handle(self, event: pygame.event.Event) -> None:
         key = pygame.key.name(event.key) if event.type in (pygame.KEYDOWN, pygame.KEYUP) else ""
         if event.type in (pygame.QUIT, pygame.WINDOWCLOSE) or key == "escape":
             self.close()

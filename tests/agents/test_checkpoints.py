@@ -1,3 +1,4 @@
+import json
 import zipfile
 from argparse import Namespace
 from collections import defaultdict, deque
@@ -9,14 +10,16 @@ import pytest
 import torch as th
 from torch import nn
 
-from sb3_banana import DoubleDQN, import_checkpoint
+from sb3_banana import DoubleDQN, evaluate, import_checkpoint, load_pretrained
 from sb3_banana.agents.checkpoints import ACTIVATIONS
+from sb3_banana.agents.export import plain_layers
 from sb3_banana.agents.models import q_values
 from tests.analysis.samples import cli, observations, outputs, stack
 
 
 @pytest.fixture
-def path(tmp_path):
+def path(tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_banana.agents.checkpoints.TRIAL_EPISODES", 4)
     th.manual_seed(0)
     return tmp_path / "checkpoint.pth"
 
@@ -31,6 +34,10 @@ def renamed(state, prefix):
 
 def linears(**sizes):
     return nn.ModuleDict({name: nn.Linear(*size) for name, size in sizes.items()}).state_dict()
+
+
+def norm(size):
+    return renamed(nn.BatchNorm1d(size).state_dict() | {"running_mean": th.ones(size)}, "bn.")
 
 
 @pytest.mark.parametrize("sizes", [(), (64, 64), (4, 37, 4), (200, 1, 9), (8,) * 12])
@@ -92,7 +99,7 @@ def test_a_checkpoint_tagged_for_a_gpu_loads_without_one(path, monkeypatch):
 def test_several_networks_need_a_key(path):
     first, second = stack(37, 8, 4), stack(37, 8, 4)
     th.save({"best": first.state_dict(), "last": second.state_dict()}, path)
-    with pytest.raises(ValueError, match=r"'best', 'last'\. Choose one with --key"):
+    with pytest.raises(ValueError, match=r"'best', 'last'\. Choose one with .*--key"):
         import_checkpoint(path)
     assert_same_q_values(import_checkpoint(path, key="last"), second)
 
@@ -100,12 +107,15 @@ def test_several_networks_need_a_key(path):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        (lambda: linears(body=(37, 8), value=(8, 1), advantage=(8, 4)), "dueling"),
-        (lambda: linears(body=(37, 8), a1=(8, 8), a2=(8, 4), v1=(8, 8), v2=(8, 1)), "dueling"),
-        (lambda: linears(body=(37, 8), one=(8, 4), two=(8, 4)), "do not form one stack"),
-        (lambda: linears(body=(37, 8), out=(8, 4), b=(8, 8), a=(8, 8)), "clear order"),
-        (lambda: nn.Sequential(nn.Linear(37, 8), nn.BatchNorm1d(8), nn.Linear(8, 4)).state_dict(), "normalization"),
-        (lambda: nn.Sequential(nn.Linear(37, 8), nn.LayerNorm(8), nn.Linear(8, 4)).state_dict(), "normalization"),
+        (lambda: linears(body=(37, 8), out=(9, 4)), "do not connect"),
+        (lambda: linears(body=(8, 8), value=(8, 1), advantage=(8, 4)), "where Banana-v0 has 37"),
+        (lambda: stack(37, 8, 4).state_dict() | norm(9), "do not fit between"),
+        (lambda: stack(37, 8, 4).state_dict() | norm(8) | {"bn.running_var": -th.ones(8)}, "not finite"),
+        (lambda: stack(37, 8, 4).state_dict() | norm(8) | {"bn.running_mean": th.ones(2)}, "do not make a batch"),
+        (
+            lambda: nn.Sequential(nn.Linear(37, 8), nn.LayerNorm(8), nn.Linear(8, 4)).state_dict(),
+            "own forward",
+        ),
         (lambda: nn.Sequential(nn.Conv2d(3, 4, 2)).state_dict(), "convolution"),
         (lambda: stack(37, 4).state_dict() | {"0.weight_sigma": th.ones(4, 37)}, "noisy"),
         (lambda: stack(37, 4).state_dict() | {"scale": th.ones(37)}, "holds scale"),
@@ -119,8 +129,9 @@ def test_several_networks_need_a_key(path):
         (lambda: {"scores": [1, 2]}, "no state dict"),
     ],
 )
-def test_any_other_structure_is_refused_with_the_reason(path, content, reason):
-    th.save(content(), path)
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_any_other_structure_is_refused_with_the_reason(path, content, reason, as_zip):
+    th.save(content(), path, _use_new_zipfile_serialization=as_zip)
     with pytest.raises(ValueError, match=reason):
         import_checkpoint(path)
 
@@ -155,8 +166,35 @@ def test_a_truncated_checkpoint_is_named_as_such(path, as_zip, kept):
 def test_the_command_writes_a_model_that_never_explores_and_says_what_it_assumed(path):
     network, output = stack(37, 8, 4), path.with_name("model.zip")
     th.save(network.state_dict(), path)
-    assert "ReLU is assumed" in cli("import", path, "-o", output).output
+    text = cli("import", path, "-o", output).stdout
+    assert "ReLU is assumed" in text
+    warning = text[text.index("\nWarning: This score is poor") :]
+    assert all(advice in warning for advice in ("softmax", "--activation", "--reading", "sb3_banana.evaluate(module)"))
     model = DoubleDQN.load(output)
-    assert model.env_id == "Banana-v0"
+    assert (model.env_id, model.imported, model.predict_with) == ("Banana-v0", True, "target")
     assert model.predict(observations(500))[0].tolist() == outputs(network, observations(500)).argmax(1).tolist()
     th.testing.assert_close(model.q_net_target.state_dict(), model.q_net.state_dict())
+
+
+def test_an_activation_that_plays_far_better_is_named(path):
+    first, second, last = plain_layers(load_pretrained("ddqn"))
+    # With a leaky ReLU f, relu(x) = (f(-x) + 100 f(x - 50) + 50) / 0.99. With a ReLU, most of that signal is lost.
+    state = {
+        "fc1.weight": th.cat([-first.weight, first.weight]),
+        "fc1.bias": th.cat([-first.bias, first.bias - 50]),
+        "fc2.weight": th.cat([second.weight, 100 * second.weight], dim=1) / 0.99,
+        "fc2.bias": second.bias + 50 * second.weight.sum(dim=1) / 0.99,
+    }
+    th.save(state | last.state_dict(prefix="fc3."), path)
+    text = cli("import", path, "-o", path.with_name("model.zip")).stdout
+    assert "Warning:" in text and "--activation leaky_relu" in text
+
+
+def test_every_command_takes_a_checkpoint_in_the_older_format(path):
+    cli("export", "ddqn", "-o", path)
+    th.save(th.load(path, weights_only=True), path, _use_new_zipfile_serialization=False)
+    result = cli("evaluate", path, "-n", 2, "--json")
+    assert json.loads(result.stdout)["scores"] == evaluate(path, 2).scores == evaluate("ddqn", 2).scores
+    assert "Trial score: 1" in result.stderr and "Warning" not in result.stderr
+    assert cli("watch", path, "--steps", 1, "-o", path.with_suffix(".gif")).exit_code == 0
+    assert cli("export", path, "-o", path.with_name("again.pt")).exit_code == 0

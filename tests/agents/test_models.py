@@ -7,12 +7,13 @@ from types import ModuleType
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3 import DQN, PPO
+from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
-from sb3_banana import DoubleDQN, make_env
+from sb3_banana import DoubleDQN, evaluate, make_env
 from sb3_banana.agents.models import find_zip, load_model, q_values
 from tests.analysis.samples import cli, small_model, write_run
 
@@ -110,9 +111,31 @@ def test_what_is_no_model_is_refused_with_a_way_forward(tmp_path):
         load_model(tmp_path / "logs")
     with pytest.raises(FileNotFoundError, match=r"shipped agent \(.*ddqn"):
         load_model("dqqn")
-    PPO("MlpPolicy", "CartPole-v1").save(tmp_path / "ppo")
-    with pytest.raises(ValueError, match="not a DoubleDQN, Rainbow, DQN or QR-DQN"):
-        load_model(tmp_path / "ppo.zip")
+    with pytest.raises(ValueError, match=r"OrderedDict is not an agent.*agent\.act"):
+        load_model(nn.Linear(37, 4).state_dict())
+
+
+@pytest.mark.parametrize("algorithm", [A2C, PPO, TRPO, RecurrentPPO, MaskablePPO, SAC, TD3])
+def test_a_stock_zip_loads_as_its_algorithm_and_plays(tmp_path, algorithm):
+    env_id = "Pendulum-v1" if algorithm in (SAC, TD3) else "CartPole-v1"
+    policy = "MlpLstmPolicy" if algorithm is RecurrentPPO else "MlpPolicy"
+    algorithm(policy, env_id, policy_kwargs={"net_arch": [4]}).save(tmp_path / "model.v1")
+    assert type(load_model(tmp_path / "model.v1")) is algorithm
+    assert len(evaluate(tmp_path / "model.v1", 1, epsilon=0.5, env_id=env_id, max_episode_steps=5).scores) == 1
+
+
+def test_a_ppo_run_is_normalized_and_then_stacked_as_in_zoo(zoo, tmp_path):
+    from rl_zoo3.utils import create_test_env, get_saved_hyperparams
+
+    entry = "{policy: MlpPolicy, n_timesteps: 16, n_steps: 16, batch_size: 16, normalize: true, frame_stack: 2}"
+    (tmp_path / "mine.yml").write_text(f"Banana-v0: {entry}", encoding="utf-8")
+    zoo("train", "--algo", "ppo", "--env", "Banana-v0", "-conf", "mine.yml", "--eval-freq", "-1")
+    run = tmp_path / "logs" / "ppo" / "Banana-v0_1"
+    hyperparams, statistics = get_saved_hyperparams(str(run / "Banana-v0"), test_mode=True)
+    enjoyed, env = create_test_env("Banana-v0", 1, statistics, 3, None, False, hyperparams), make_env(run)
+    np.testing.assert_allclose(env.reset(seed=3)[0], enjoyed.reset()[0], atol=1e-6)
+    np.testing.assert_allclose(env.step(0)[0], enjoyed.step(np.array([0]))[0][0], atol=1e-6)
+    assert "none" in cli("export", run, "-o", "ppo.pth").stderr
 
 
 def test_an_archive_does_not_hide_its_folder(tmp_path):

@@ -13,6 +13,7 @@ from torch import nn
 
 from sb3_banana import DoubleDQN
 from sb3_banana.cli import main
+from sb3_banana.envs.banana import BananaEnv
 
 
 def small_model(env="Banana-v0", algorithm=DoubleDQN, policy="MlpPolicy", **settings):
@@ -32,6 +33,13 @@ def observations(count=32):
 def outputs(network, inputs):
     with th.no_grad():
         return network(th.as_tensor(inputs)).numpy()
+
+
+def record_actions(monkeypatch):
+    """A list that grows by every action that a Banana environment is given."""
+    taken, step = [], BananaEnv.step
+    monkeypatch.setattr(BananaEnv, "step", lambda env, action: taken.append(int(action)) or step(env, action))
+    return taken
 
 
 def monitor_text(scores, times=None, t_start=1000.0, env_id="Banana-v0"):

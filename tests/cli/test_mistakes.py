@@ -26,8 +26,8 @@ def test_only_force_overwrites(command):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("evaluate missing.zip", "not a zip, a Zoo run folder or a shipped agent"),
-        ("evaluate checkpoint.pth", "sb3-banana import"),
+        ("evaluate missing.zip", "not a zip, a checkpoint, a Zoo run folder or a shipped agent"),
+        ("evaluate run/0.monitor.csv", "not a state dict"),
         ("evaluate run", "not the folder of a finished Zoo run"),
         ("evaluate ddqn --env CartPole-v1", "does not fit CartPole-v1"),
         ("evaluate ddqn --epsilon nan", "epsilon must be a number at least 0 and at most 1"),
@@ -38,7 +38,8 @@ def test_only_force_overwrites(command):
         ("plot run -o a.jpg", ".png or .svg or .pdf"),
         ("plot run -o checkpoint.pth/a.png", "not a folder"),
         ("import missing.pth -o a.zip", "No file missing.pth"),
-        ("import checkpoint.pth -o a.zip --activation swish", "one of relu"),
+        ("import checkpoint.pth -o a.zip --activation swish", "one of 'relu'"),
+        ("import checkpoint.pth -o a.zip --reading 2", "from 1 to 1"),
         ("export ddqn -o a.h5", ".onnx or .pth"),
         ("sweep --seeds 5-1", "rising ranges"),
         ("sweep --seeds 0-4000000000", "more than the 10,000"),

@@ -1,5 +1,6 @@
 import errno
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium as gym
@@ -8,14 +9,14 @@ import numpy as np
 import pytest
 from PIL import Image
 from sb3_contrib import QRDQN
+from stable_baselines3 import PPO
 
-from sb3_banana import load_pretrained, make_env
+from sb3_banana import load_pretrained, make_env, record_video
 from sb3_banana.analysis import video
 from sb3_banana.analysis.playback import play_episodes
-from sb3_banana.envs.banana import BananaEnv
 from sb3_banana.files import atomic_write
 from sb3_banana.unity import PlayerError
-from tests.analysis.samples import cli, small_model
+from tests.analysis.samples import cli, record_actions, small_model, stack
 from tests.rendering.screens import Screen, down, tap, unplug_the_display, up
 from tests.unity.stand_ins import make_player
 
@@ -25,12 +26,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def actions(monkeypatch):
-    """Every action that a Banana environment is given."""
-    taken, step = [], BananaEnv.step
-    monkeypatch.setattr(BananaEnv, "step", lambda env, action: taken.append(action) or step(env, action))
-    return taken
+actions = pytest.fixture(record_actions, name="actions")
 
 
 def moments(**options):
@@ -129,6 +125,33 @@ def test_an_interrupted_recording_leaves_the_old_video(name):
     with pytest.raises(KeyboardInterrupt):
         video.write_video(interrupted(), name)
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("frames", [1, 500])
+def test_a_full_temporary_folder_is_an_error_and_leaves_the_old_video(tmp_path_factory, monkeypatch, frames):
+    folder = tmp_path_factory.mktemp("full")
+    (folder / "video.mp4").symlink_to("/dev/full")
+    monkeypatch.setattr(video.tempfile, "TemporaryDirectory", lambda: nullcontext(folder))
+    Path("a.mp4").write_text("precious")
+    with pytest.raises(OSError, match=r"No space left.*TMPDIR"):
+        video.write_video(np.zeros((frames, 64, 64, 3), np.uint8), "a.mp4")
+    assert [path.read_text() for path in Path().iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize(
+    "make_agent",
+    [lambda: lambda observation: 0, lambda: stack(37, 4), lambda: PPO("MlpPolicy", "Banana-v0", n_steps=64)],
+)
+def test_record_video_films_any_agent(make_agent):
+    assert record_video(make_agent(), "a.gif", episodes=2, steps=1) == [0, 0]
+    with Image.open("a.gif") as gif:
+        assert gif.n_frames == 4
+
+
+def test_pygame_in_place_of_pygame_ce_is_named_with_the_cure(monkeypatch):
+    monkeypatch.delattr("pygame.Window")
+    assert "pip install pygame-ce" in cli("play").stderr
 
 
 def test_a_gif_of_unforeseen_length_stops_at_the_limit():

@@ -1,0 +1,90 @@
+"""The loop that plays episodes, for scores, videos and comparisons alike."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+class Episode:
+    """An episode in play. Making one resets the environment."""
+
+    def __init__(self, env: gym.Env, seed: int | None = None) -> None:
+        self.env = env
+        self.observation, self.info = env.reset(seed=seed)
+        self.rewards: list[float] = []
+        self.score, self.over = 0.0, False
+
+    def step(self, action: Any) -> None:
+        self.observation, reward, terminated, truncated, self.info = self.env.step(action)
+        self.rewards.append(float(reward))
+        self.score, self.over = self.score + float(reward), terminated or truncated
+
+
+def play_together(
+    agent: Any, episodes: list[Episode], epsilon: float = 0.0, coins: Sequence[np.random.Generator] = (), batch: int = 0
+) -> Iterator[np.ndarray]:
+    """Play the episodes to their ends, side by side. After each step, yield the actions that the agent chose.
+
+    :param agent: Has SB3's ``predict``. A recurrent agent's state is carried from step to step.
+    :param coins: If ``epsilon`` is above 0, a random generator for each episode.
+    :param batch: Fill each forward pass up to this many rows. Rounding in a matrix product depends on its shape, and
+        one flipped action changes an episode, so without this a score would depend on the number of episodes.
+    """
+    rows = episodes + episodes[:1] * (batch - len(episodes))
+    space, state, starts = episodes[0].env.action_space, None, np.ones(len(rows), bool)
+    takes_masks = "action_masks" in inspect.signature(agent.predict).parameters  # as MaskablePPO does
+    masks = [row.env.get_wrapper_attr("action_masks") for row in rows if takes_masks and _has_masks(row.env)]
+    while not all(episode.over for episode in episodes):
+        more = {"action_masks": np.array([mask() for mask in masks])} if masks else {}
+        observations = _stack([row.observation for row in rows])
+        actions, state = agent.predict(observations, state=state, episode_start=starts, deterministic=True, **more)
+        starts = np.zeros(len(rows), bool)
+        for index, (episode, action) in enumerate(zip(episodes, _unstack(actions, space, len(rows)), strict=False)):
+            if not episode.over:
+                explores = epsilon and coins[index].random() < epsilon
+                episode.step(_random_action(space, coins[index]) if explores else action)
+        yield actions
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Torch's threads gain nothing on small networks, and crawl when a training run shares the cores."""
+    import torch as th  # the `play` command needs none of it
+
+    threads = th.get_num_threads()
+    th.set_num_threads(1)
+    try:
+        yield
+    finally:
+        th.set_num_threads(threads)
+
+
+def _has_masks(env: gym.Env) -> bool:
+    return env.has_wrapper_attr("action_masks")
+
+
+def _stack(observations: list[Any]) -> Any:
+    if isinstance(observations[0], dict):
+        return {key: np.array([observation[key] for observation in observations]) for key in observations[0]}
+    return np.array(observations)
+
+
+def _unstack(actions: Any, space: gym.Space, count: int) -> list[Any]:
+    """One action for each row. A discrete action may come as a float, or in a list of one."""
+    actions = np.asarray(actions)
+    if not isinstance(space, gym.spaces.Discrete):
+        return list(actions)
+    if actions.size != count or actions.dtype.kind not in "iuf" or (actions.dtype.kind == "f" and (actions % 1).any()):
+        raise ValueError(f"The agent must choose one action of {space}, but it gave {actions.squeeze().tolist()!r}.")
+    return actions.astype(int).ravel().tolist()
+
+
+def _random_action(space: gym.Space, coin: np.random.Generator) -> Any:
+    if isinstance(space, gym.spaces.Discrete):
+        return int(space.start + coin.integers(space.n))
+    space.seed(int(coin.integers(2**31)))
+    return space.sample()
