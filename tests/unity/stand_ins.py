@@ -1,13 +1,20 @@
 """Stand-in players: real executables, laid out like Unity builds, that speak gRPC and play the simulator."""
 
+import io
 import json
 import sys
 import time
+import zipfile
+from importlib import resources
 from pathlib import Path
 
 import psutil
+import pytest
+
+from tests.systems import WINDOWS
 
 ROOT = Path(__file__).parents[2]
+KILLED = "exited with code 15" if WINDOWS else "was ended by signal 9"  # what the error says after psutil's kill()
 LIBRARIES = {"api4": ["Assembly-CSharp.dll"], "mlagents": ["Assembly-CSharp.dll", "Unity.ML-Agents.dll"]}
 
 
@@ -18,6 +25,8 @@ def make_player(parent, kind="api4", folder="Banana_Linux", **config):
     :param config: ``camera=True`` for VisualBanana, ``counting=True`` for a trivial scene that starts quickly,
         ``fault=`` and ``fault_step=`` for misbehaviour, and the rest that stand_in_player.py reads.
     """
+    if sys.platform == "darwin":
+        pytest.skip("there is no stand-in in the form of a macOS app")
     home = Path(parent) / folder
     managed, journal = home / "Banana_Data" / "Managed", home / "Banana_Data" / "journal"
     managed.mkdir(parents=True)
@@ -25,12 +34,23 @@ def make_player(parent, kind="api4", folder="Banana_Linux", **config):
     for library in LIBRARIES[kind]:
         (managed / library).touch()
     config |= {"kind": kind, "journal": str(journal)}
-    executable = home / "Banana.x86_64"
-    executable.write_text(
-        f"#!{sys.executable}\nimport sys\nsys.path.insert(0, {str(ROOT)!a})\n"
-        f"from tests.unity.stand_in_player import main\nmain({config!a})\n"
-    )
+    script = f"import sys\nsys.path.insert(0, {str(ROOT)!a})\n"
+    script += f"from tests.unity.stand_in_player import main\nmain({config!a})\n"
+    return _write_exe(home / "Banana.exe", script) if WINDOWS else _write_script(home / "Banana.x86_64", script)
+
+
+def _write_script(executable, script):
+    executable.write_text(f"#!{sys.executable}\n{script}", encoding="utf-8")
     executable.chmod(0o755)
+    return executable
+
+
+def _write_exe(executable, script):
+    """As pip makes a command on Windows: a launcher, the path of Python, and a zip of the script."""
+    launcher, archive = (resources.files("distlib") / "t64.exe").read_bytes(), io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as zipped:
+        zipped.writestr("__main__.py", script)
+    executable.write_bytes(launcher + f'#!"{sys.executable}"\n'.encode() + archive.getvalue())
     return executable
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from sb3_banana.unity import PlayerError, builds
 from sb3_banana.unity.builds import find_build
+from tests.systems import WINDOWS, needs_links, needs_permission_bits
 from tests.unity.stand_ins import launches, make_player
 
 LAYOUTS = {  # the program, its data, and how its file begins
@@ -17,6 +18,7 @@ LAYOUTS = {  # the program, its data, and how its file begins
     "macOS": ("Banana.app/Contents/MacOS/mac_banana", "Banana.app/Contents/Resources/Data", b"\xcf\xfa\xed\xfe"),
     "Windows": ("Banana_Windows_x86_64/Banana.exe", "Banana_Windows_x86_64/Banana_Data", b"MZ\x90\0"),
 }
+THIS, OTHER = ("Windows", "Linux") if WINDOWS else ("Linux", "Windows")
 
 
 def lay_out(parent, system):
@@ -52,11 +54,15 @@ def test_the_executable_its_folder_and_the_app_all_lead_to_the_program(tmp_path,
     assert (build.executable, build.data, build.backend()) == (executable, parent / LAYOUTS[system][1], "api4")
 
 
-@pytest.mark.parametrize("typed", ["~/Banana_Linux", "Banana_Linux", '"~/Banana_Linux"', "Banana_Linux \r", "link"])
+@pytest.mark.parametrize(
+    "typed",
+    ["~/Banana_Linux", "Banana_Linux", '"~/Banana_Linux"', "Banana_Linux \r", pytest.param("link", marks=needs_links)],
+)
 def test_paths_are_found_as_people_type_them(tmp_path, monkeypatch, typed):
     executable = make_player(tmp_path)
-    (tmp_path / "link").symlink_to(executable)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    if typed == "link":
+        (tmp_path / "link").symlink_to(executable)
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     assert find_build(typed).executable == executable
 
@@ -66,13 +72,15 @@ def test_a_folder_yields_the_64_bit_player_and_not_its_neighbours(tmp_path, monk
     for neighbour in (linux.with_suffix(".x86"), linux.with_name("._Banana.x86_64")):
         neighbour.touch()
     windows.with_name("UnityCrashHandler64.exe").touch()
+    monkeypatch.setattr(builds, "THIS_SYSTEM", "Linux")
     assert find_build(linux.parent).executable == linux
     monkeypatch.setattr(builds, "THIS_SYSTEM", "Windows")
     assert find_build(tmp_path / "Banana_Windows_x86_64").executable == windows  # unpacked one folder too deep
 
 
 def test_a_path_full_of_shell_characters_launches(tmp_path, make_env):
-    executable = make_player(tmp_path, folder="Bänana [1] (copy) $HOME; 'a' \"b\" ~ *", counting=True)
+    folder = "Bänana [1] (copy) $HOME; 'a' ~ " + ("%PATH% & ^" if WINDOWS else '"b" *')
+    executable = make_player(tmp_path, folder=folder, counting=True)
     assert make_env(executable.parent).reset()[1] == {"backend": "api4"}
 
 
@@ -103,7 +111,7 @@ def no_data(parent):
 
 def two_players(parent):
     executable = make_player(parent)
-    executable.with_name("Tennis.x86_64").touch()
+    executable.with_stem("Tennis").touch()
     return executable.parent
 
 
@@ -127,12 +135,12 @@ def unknown_kind(parent):
         (zipped, "zip archive. Unpack it"),
         (lambda parent: zipped(parent).parent, "zip archive. Unpack it"),
         (inside_a_zip, "Banana_Linux.zip is a zip archive. Unpack it"),
-        (no_execute_bit, r"execute permission. Run: chmod \+x .*Banana.x86_64"),
+        pytest.param(no_execute_bit, r"permission. Run: chmod \+x .*Banana.x86_64", marks=needs_permission_bits),
         (no_data, "Banana_Data is missing. Unpack the whole"),
-        (lambda parent: lay_out(parent, "Windows").parent, "build for Windows, and this is Linux. Download the Linux"),
-        (lambda parent: lay_out(parent, "macOS").parents[2], "build for macOS, and this is Linux"),
-        (lambda parent: lay_out(parent, "Linux"), "cannot run .*Exec format error. Check that the download is whole"),
-        (two_players, r"several players \(Banana.x86_64, Tennis.x86_64\)"),
+        (lambda parent: lay_out(parent, OTHER).parent, f"build for {OTHER}, and this is {THIS}. Download the {THIS}"),
+        (lambda parent: lay_out(parent, "macOS").parents[2], f"build for macOS, and this is {THIS}"),
+        (lambda parent: lay_out(parent, THIS), r"cannot run .*Banana.\w+: .+. Check that the download is whole"),
+        (two_players, r"several players \(Banana.\w+, Tennis.\w+\)"),
         (a_document, "notes.txt is not a Unity player"),
         (unknown_kind, "which kind of player .* backend='api4'"),
     ],

@@ -10,6 +10,7 @@ import pytest
 from sb3_banana.analysis.parity import play, random_actions
 from sb3_banana.envs.visual import through_jpeg
 from sb3_banana.unity import PlayerError
+from tests.systems import needs_no_display
 from tests.unity.stand_ins import is_running, launches, make_player
 
 COMMAND_IS_TRAINING, COMMAND_SIDE_CHANNEL = "3", "5"
@@ -108,6 +109,7 @@ def test_rgb_array_draws_the_senses_without_a_display(tmp_path, monkeypatch, mak
     assert (first != env.render()).any()
 
 
+@needs_no_display
 def test_a_window_that_cannot_be_shown_is_refused(tmp_path, monkeypatch, display):
     with pytest.raises(PlayerError, match=r"NoVis build has none.*--no-render"):
         gym.make("Banana-v0", executable=make_player(tmp_path, folder="Banana_Linux_NoVis"), render_mode="human")
@@ -146,6 +148,7 @@ def test_camera_frames_arrive_in_the_simulators_space(tmp_path, make_env, displa
     assert "-nographics" not in launches(executable)[0]["arguments"]
 
 
+@needs_no_display
 def test_the_camera_player_is_refused_without_a_display(tmp_path, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     executable = make_player(tmp_path, camera=True)

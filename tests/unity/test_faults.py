@@ -1,15 +1,14 @@
 """Whatever a player does wrong gives one clear error, and leaves nothing behind."""
 
-import os
-import signal
 import sys
 import time
 
 import gymnasium as gym
+import psutil
 import pytest
 
 from sb3_banana.unity import PlayerError, mlagents_import
-from tests.unity.stand_ins import launches, leftovers, make_player
+from tests.unity.stand_ins import KILLED, launches, leftovers, make_player
 
 LOG = r"\nThe end of its log:\n +Academy started\n(?s:.*)last engine line"
 
@@ -113,9 +112,9 @@ def test_a_killed_player_is_noticed_within_2_seconds_and_reset_recovers(tmp_path
     executable = make_player(tmp_path, kind, counting=True)
     env = make_env(executable)
     env.reset(seed=0)
-    os.kill(launches(executable)[0]["pid"], signal.SIGKILL)
+    psutil.Process(launches(executable)[0]["pid"]).kill()
     start = time.monotonic()
-    with pytest.raises(PlayerError, match="ended by signal 9"):
+    with pytest.raises(PlayerError, match=KILLED):
         env.step(0)
     assert time.monotonic() - start < 2
     with pytest.raises(PlayerError, match=r"Call reset\(\)"):

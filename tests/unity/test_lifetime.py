@@ -1,7 +1,6 @@
 """No player outlives its environment, and Python always exits."""
 
 import gc
-import os
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import gymnasium as gym
 import psutil
 import pytest
 
+from tests.systems import WINDOWS, WINE, needs_fork
 from tests.unity.stand_ins import eventually, launches, leftovers, make_player
 
 
@@ -49,7 +49,8 @@ def test_50_cycles_leave_no_process_thread_port_or_folder(tmp_path, monkeypatch)
     cycle(1)  # gRPC keeps a few threads and files of its own once it has been used
     gc.collect()
     children, threads, ports = set(this.children()), set(threading.enumerate()), listening()
-    files, native_threads = this.num_fds(), this.num_threads()
+    open_files = this.num_handles if WINDOWS else this.num_fds
+    files, native_threads = open_files(), this.num_threads()
     for number in range(50):
         cycle(number)
     assert sum(len(launches(player)) for player in players) == 51
@@ -57,9 +58,10 @@ def test_50_cycles_leave_no_process_thread_port_or_folder(tmp_path, monkeypatch)
     assert listening() <= ports
     assert list(scratch.iterdir()) == []
     assert eventually(lambda: set(threading.enumerate()) <= threads)
-    assert eventually(lambda: this.num_fds() <= files + 10 and this.num_threads() <= native_threads + 10)
+    assert eventually(lambda: open_files() <= files + 10 and this.num_threads() <= native_threads + 10)
 
 
+@pytest.mark.skipif(WINE, reason="Wine does not list a process's ports")
 def test_the_port_is_on_loopback_and_the_player_needs_no_proxy_to_reach_it(tmp_path, monkeypatch, make_env, kind):
     monkeypatch.setenv("http_proxy", "unused")
     executable = make_player(tmp_path, kind, counting=True)
@@ -117,18 +119,19 @@ def test_python_exits_and_ends_the_player(tmp_path, kind, code, exit_code):
     assert (len(launches(executable)), leftovers(executable)) == (1, [])
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+@pytest.mark.parametrize("ending", [signal.SIGTERM] if WINDOWS else [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_in_the_middle_of_a_step_ends_even_a_stuck_player(tmp_path, ending):
     executable = make_player(tmp_path, counting=True, fault="stall", fault_step=1)
     # A shell that starts the tests in the background switches Ctrl-C off.
     code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); env.reset(); env.step(0)"
     with python_running(code, executable) as process:
         assert eventually(lambda: any(run.get("stalled") for run in launches(executable)))
-        os.kill(process.pid, ending)
-        assert process.wait(30) == -ending
+        process.send_signal(ending)  # on Windows, SIGTERM kills at once
+        assert process.wait(30) == (1 if WINDOWS else -ending)
     assert eventually(lambda: not leftovers(executable), seconds=10)
 
 
+@needs_fork
 def test_a_forked_child_neither_ends_the_player_nor_keeps_it_alive(tmp_path):
     executable = make_player(tmp_path, counting=True, fault="ignore_quit")
     code = (

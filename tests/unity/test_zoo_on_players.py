@@ -2,18 +2,18 @@
 
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
+import psutil
 import pytest
 
 from sb3_banana import DoubleDQN
 from sb3_banana.unity import PlayerError
-from tests.unity.stand_ins import eventually, launches, leftovers, make_player
+from tests.unity.stand_ins import KILLED, eventually, launches, leftovers, make_player
 
 BANANA = ("--algo", "ddqn", "--env", "Banana-v0")
 RUN = Path("logs/ddqn/Banana-v0_1")
@@ -117,11 +117,11 @@ def test_killing_the_second_of_two_subprocess_players_saves_the_model_and_exits(
     try:
         assert eventually(lambda: has_played(1), seconds=120)
         training = [run for run in launches(executable) if "seed" in run]
-        os.kill(max(training, key=lambda run: run["seed"])["pid"], signal.SIGKILL)  # env i has the seed plus i
+        psutil.Process(max(training, key=lambda run: run["seed"])["pid"]).kill()  # env i has the seed plus i
         assert process.wait(60) == 1
     finally:
         process.kill()
         process.wait()
-    assert "was ended by signal 9" in (tmp_path / "output.txt").read_text()
+    assert KILLED in (tmp_path / "output.txt").read_text()
     assert DoubleDQN.load(tmp_path / RUN / "Banana-v0.zip").num_timesteps >= 40
     assert eventually(lambda: not leftovers(executable), seconds=10)
