@@ -1,6 +1,6 @@
 """Learning results of the default settings and of the two published agents, on the simulator.
 
-python -m benchmarks.learning [--folder runs/learning] [--plot docs/images/learning.png]
+python -m benchmarks.learning [default] [published] [--folder runs/learning] [--plot docs/images/learning.png]
 """
 
 import argparse
@@ -8,13 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import describe_machine, print_table, zoo_run
+from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
+from sb3_banana import evaluate
 from sb3_banana.analysis.figure import plot_runs
-from sb3_banana.analysis.runs import moving_mean, read_run
+from sb3_banana.analysis.runs import read_run
+from sb3_banana.solving import moving_mean
 
-SEEDS = range(1, 6)
+SEEDS, DEFAULT_SEEDS = range(1, 6), range(1, 11)
+GREEDY_EPISODES = 1000
 SETTINGS = {
-    "ddqn": (),
+    "ddqn": ("--eval-freq", "25000", "--log-interval", "-1"),  # Zoo's defaults, which zoo_run would change
     "ddqn-published": ("-conf", "ddqn-published.yml", "-n", "300000"),
     "dqn-published": ("-conf", "dqn-published.yml", "-n", "300000"),
 }
@@ -23,16 +26,25 @@ SETTINGS = {
 REAL_CURVE = {200: 4.04, 400: 10.38, 600: 14.19, 1000: 15.76}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
-    parser.add_argument("--plot", type=Path)
-    args = parser.parse_args()
-    runs = {
-        name: [read_run(zoo_run(args.folder / name, "ddqn", "Banana-v0", seed, *arguments)) for seed in SEEDS]
-        for name, arguments in SETTINGS.items()
-    }
-    print(describe_machine(), end="\n\n")
+def train(folder: Path, name: str, seed: int) -> Path:
+    return zoo_run(folder / name, "ddqn", "Banana-v0", seed, *SETTINGS[name])
+
+
+def default(folder: Path, plot: Path | None) -> None:
+    """The default command: when each seed solves the task, and what the agent that it saves scores."""
+    rows, scores = [], []
+    for seed in DEFAULT_SEEDS:
+        run = read_run(train(folder, "ddqn", seed))
+        scores.append(evaluate(run.path, GREEDY_EPISODES).mean)
+        rows.append([seed, run.solved_episode, f"{run.final_score:.2f}", f"{scores[-1]:.2f}"])
+    greedy = f"Saved agent, mean of {GREEDY_EPISODES:,} greedy episodes"
+    print_table(["Seed", "Solved at episode", "Mean of the last 100 in training", greedy], rows)
+    print(f"\nSaved agents: mean {np.mean(scores):.2f}, lowest {min(scores):.2f}")
+
+
+def published(folder: Path, plot: Path | None) -> None:
+    """The two published agents beside the default, and the course's DQN beside its curve on the real player."""
+    runs = {name: [read_run(train(folder, name, seed)) for seed in SEEDS] for name in SETTINGS}
     print_table(
         ["Settings", "Episodes", "Solved at episode, seeds 1 to 5", "Mean of the last 100, seeds 1 to 5"],
         [
@@ -60,8 +72,18 @@ def main() -> None:
             for episode, real in REAL_CURVE.items()
         ],
     )
-    if args.plot:
-        plot_runs(runs).savefig(args.plot, dpi=120)
+    if plot:
+        plot_runs(runs).savefig(plot, dpi=120)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
+    parser.add_argument("--plot", type=Path)
+    args = parser.parse_args()
+    print(describe_machine())
+    run_parts({"default": default, "published": published}, args.parts, args.folder, args.plot)
 
 
 if __name__ == "__main__":

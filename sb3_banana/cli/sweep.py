@@ -1,6 +1,5 @@
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -94,13 +93,20 @@ def sweep(
     from filelock import FileLock, Timeout
 
     from sb3_banana.analysis.comparison import group_runs
+    from sb3_banana.zoo.commands import banana_command
     from sb3_banana.zoo.sweep import Sweep
 
     setting = Sweep(folder, algo, env_id, conf, zoo_arguments)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
+            setting = setting.with_recorded_settings()
             setting.claim_folder()
+            if setting.conf != conf:
+                click.echo(
+                    f"{algo}.yml has changed since this sweep began. It keeps its earlier settings, which are in "
+                    f"{setting.conf}. For the new ones, choose another folder with -f."
+                )
             if finished := [seed for seed in chosen if setting.is_finished(seed)]:
                 click.echo(f"Skipping finished seeds: {', '.join(map(str, finished))}")
             _train(setting, [seed for seed in chosen if not setting.is_finished(seed)], jobs or _cores())
@@ -113,7 +119,7 @@ def sweep(
             print_summary(group_runs(f"{algo}={setting.logs(seed)}" for seed in chosen))
         except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
             click.echo(nothing_to_report)
-    click.echo(f"For the curves: sb3-banana plot {shlex.quote(str(folder))}")
+    click.echo(f"For the curves: {banana_command('plot', folder)}")
 
 
 def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:

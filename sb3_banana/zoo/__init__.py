@@ -14,6 +14,7 @@ def register_with_zoo() -> None:
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
 
+    from sb3_banana.zoo.extras import register_missing_game
     from sb3_banana.zoo.search import SEARCH_SPACES
     from sb3_banana.zoo.wraps import OUR_ALGOS, wrap_manager
 
@@ -21,3 +22,4 @@ def register_with_zoo() -> None:
     for algo, (sampler, converter) in SEARCH_SPACES.items():
         HYPERPARAMS_SAMPLER[algo], HYPERPARAMS_CONVERTER[algo] = sampler, converter
     wrap_manager(ExperimentManager)
+    register_missing_game(OUR_ALGOS)

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,10 @@ import yaml
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_banana.checks import refuse, whole_number
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.zoo.policy_kwargs import POLICY_EXAMPLES, policy_advice
+
+Entry = dict[str, Any]
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the folder inside the package. A checkout holds it beside the package, where edits take effect at once.
@@ -25,7 +30,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def is_yaml(config: str) -> bool:
-    return config.endswith((".yml", ".yaml"))
+    return config.lower().endswith((".yml", ".yaml"))
 
 
 def find_yaml(name: str) -> Path:
@@ -38,8 +43,31 @@ def find_yaml(name: str) -> Path:
     raise FileNotFoundError(f"There is no file {name}, and no preset of that name. The presets are {presets}.")
 
 
-def read_entry(path: Path, env_id: str, is_atari: bool = False) -> dict[str, Any]:
-    """The settings for an environment. Unlike a plain YAML reader, this refuses empty values and repeated keys."""
+def read_entry(config: str, env_id: str, is_atari: bool = False) -> tuple[str, Entry]:
+    """The name and the settings of an environment's entry, in a YAML file, a preset, a .py file or a module."""
+    if is_yaml(config):
+        path = find_yaml(config)
+        entries = _read_yaml(path)
+    elif config.endswith(".py"):
+        variables: dict[str, Any] = {}
+        exec(Path(config).read_bytes(), variables)
+        entries = variables["hyperparams"]
+    else:
+        entries = import_module(config).hyperparams
+    name = env_id if env_id in entries else "atari" if is_atari else "default"  # as Zoo chooses
+    entry = entries.get(name)
+    if isinstance(entry, yaml.MappingNode):
+        _check_values(path, entry)
+        entry = yaml.SafeLoader("").construct_document(entry)
+    if not isinstance(entry, dict):
+        raise ValueError(
+            f"{config} has no settings for {env_id}. Add `{env_id}:` with `name: value` lines indented below."
+        )
+    return name, dict(entry)
+
+
+def _read_yaml(path: Path) -> dict[str, yaml.Node]:
+    """Each entry as a tree of nodes, in which empty values and repeated keys can still be seen."""
     if path.stat().st_size > MOST_YAML_BYTES:
         raise ValueError(f"{path} is larger than {MOST_YAML_BYTES:,} bytes, the limit for a file of settings.")
     try:
@@ -49,16 +77,10 @@ def read_entry(path: Path, env_id: str, is_atari: bool = False) -> dict[str, Any
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML. Indent with spaces, and write `name: value`.\n{error}") from None
     entries = _children(path, root) if isinstance(root, yaml.MappingNode) else {}
-    entry = entries.get(env_id, entries.get("atari" if is_atari else "default"))  # as Zoo chooses
-    if not isinstance(entry, yaml.MappingNode):
-        raise ValueError(
-            f"{path} has no settings for {env_id}. Add `{env_id}:` with `name: value` lines indented below."
-        )
     for name, node in entries.items():
         if isinstance(node, yaml.ScalarNode):
             raise ValueError(f"{path}, line {node.start_mark.line + 1}: indent {name} under its environment's name.")
-    _check_values(path, entry)
-    return yaml.SafeLoader("").construct_document(entry)
+    return entries
 
 
 def _children(path: Path, mapping: yaml.MappingNode) -> dict[str, yaml.Node]:
@@ -101,14 +123,25 @@ def _parse_nested_numbers(value: Any) -> Any:
     return parse_numbers(value) if isinstance(value, str) and "e" in value.lower() else value
 
 
-def check_entry(entry: dict[str, Any], algorithm: type) -> None:
+def merge(entry: Entry, changes: Entry) -> Entry:
+    """Unlike in Zoo, new ``env_kwargs`` add to the earlier ones."""
+    for part in (entry, changes):
+        if not isinstance(part.get("env_kwargs", {}), dict):
+            refuse("env_kwargs", part["env_kwargs"], "`name: value` lines indented below it")
+    env_kwargs = entry.get("env_kwargs", {}) | changes.get("env_kwargs", {})
+    return entry | changes | ({"env_kwargs": env_kwargs} if env_kwargs else {})
+
+
+def check_entry(entry: Entry, algorithm: type) -> None:
     """Refuse settings that would make Zoo fail with an obscure error before the algorithm can check them."""
-    allowed = sorted({*_keywords(algorithm), *ZOO_KEYS} - {*ZOO_FLAGS})
+    allowed = allowed_keys(algorithm)
     for name in entry:
         if name in ZOO_FLAGS:
             raise ValueError(
                 f"Zoo takes {name} from its command line: remove it from the settings and use {ZOO_FLAGS[name]}."
             )
+        if name in POLICY_EXAMPLES and name not in allowed:
+            raise ValueError(f"{name} is a setting of the policy. {policy_advice(name)}")
         if name not in allowed:
             hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), allowed, n=1))
             raise ValueError(f"{algorithm.__name__} has no setting {name!r}.{hint} It has: {', '.join(allowed)}.")
@@ -122,12 +155,17 @@ def check_entry(entry: dict[str, Any], algorithm: type) -> None:
     rate = entry.get("learning_rate", 0)
     if rate is None or (isinstance(rate, str) and not NUMBER.fullmatch(rate.removeprefix("lin_"))):
         refuse("learning_rate", rate, "a number such as 5e-4, or a falling rate such as lin_5e-4")
-    if not isinstance(entry.get("env_kwargs", {}), dict):
-        refuse("env_kwargs", entry["env_kwargs"], "`name: value` lines indented below it")
 
 
-def _keywords(algorithm: type) -> set[str]:
-    """The public arguments of a class, with those that it hands on to its parent."""
+def allowed_keys(algorithm: type) -> list[str]:
+    ours = ["algorithm_class"] if issubclass(algorithm, DoubleDQN) else []
+    return sorted({*setting_names(algorithm), *ZOO_KEYS, *ours})
+
+
+def setting_names(algorithm: type) -> set[str]:
+    """The arguments of a class that an entry may give, with those that the class hands on to its parent."""
     parameters = inspect.signature(algorithm).parameters.values()
-    named = {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name[0] != "_"}
-    return named | _keywords(algorithm.__mro__[1]) if any(p.kind is p.VAR_KEYWORD for p in parameters) else named
+    names = {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name[0] != "_"}
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        names |= setting_names(algorithm.__mro__[1])
+    return names - ZOO_FLAGS.keys()

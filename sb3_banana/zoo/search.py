@@ -37,7 +37,10 @@ def convert(sampled: Settings) -> Settings:
     for name in ("gamma", "exploration_decay"):
         if f"one_minus_{name}" in settings:
             settings[name] = 1 - settings.pop(f"one_minus_{name}")
-    settings["gradient_steps"] = 1  # the YAML's goes with the YAML's train_freq
+    # The sampled values assume one gradient step at a time, soft target updates and an epsilon that falls per episode.
+    settings |= {"gradient_steps": 1, "target_update_interval": None}
+    if "exploration_decay" in settings:
+        settings["exploration_fraction"] = None
     settings["policy_kwargs"] = {"net_arch": [settings.pop("layer_width")] * 2}
     return settings
 

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
 from ast import literal_eval
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import count
 from pathlib import Path
@@ -17,20 +18,22 @@ from subprocess import DEVNULL, STDOUT, Popen
 from typing import Any
 
 import gymnasium as gym
+import yaml
 
-from sb3_banana.agents.zoo_files import find_final_model, read_zoo_file
+from sb3_banana.agents.zoo_files import read_zoo_file
 from sb3_banana.analysis.runs import read_run
-from sb3_banana.ddqn.saving import read_settings
 from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
 from sb3_banana.zoo import config
-from sb3_banana.zoo.runs import exit_on_sigterm
+from sb3_banana.zoo.signals import StopSignals
+from sb3_banana.zoo.trainer import INTERRUPTED
 from sb3_banana.zoo.wraps import is_our_run
 
 _POLL_SECONDS = 0.5
 _SAVING_SECONDS = 15
 # Left alone, each process would start a thread for every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_TRAINER_VARIABLES = _ONE_THREAD | {"PYTHONIOENCODING": "utf-8"}  # for output.txt
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,23 @@ class Sweep:
 
     def is_finished(self, seed: int) -> bool:
         return (self.logs(seed) / "finished").exists()
+
+    def with_recorded_settings(self) -> "Sweep":
+        """This sweep, with the settings of its finished seeds if our default YAML has changed since they ran."""
+        record, recorded_yaml = self.folder / "sweep.json", self.folder / "recorded.yml"
+        named = {Path(args.get("conf_file") or recorded_yaml).name for args in self._arguments_of_finished_runs()}
+        if self.conf is not None or not record.exists() or named != {recorded_yaml.name}:
+            return self
+        before = json.loads(record.read_bytes())
+        if (before["algo"], before["env"]) != (self.algo, self.env_id) or before["conf"] in (None, self._entry()):
+            return self
+        with atomic_write(recorded_yaml) as file:
+            file.write(yaml.safe_dump({self.env_id: before["conf"]}).encode())
+        return replace(self, conf=str(recorded_yaml))
+
+    def _arguments_of_finished_runs(self) -> list[dict[str, Any]]:
+        runs = (run for mark in self.folder.glob("seed*/finished") for run in mark.parent.glob("*/*/"))
+        return [read_zoo_file(run, "args.yml") for run in runs]
 
     def claim_folder(self) -> None:
         """Record the setting in sweep.json. Refuse a folder that holds finished seeds of another setting."""
@@ -79,8 +99,7 @@ class Sweep:
                 options[name] = literal_eval(value)
         variable = VARIABLES[self.env_id]
         backend, _ = choose_backend(options.get("executable"), options.get("backend"), variable)
-        runs = (run for mark in self.folder.glob("seed*/finished") for run in mark.parent.glob("*/*/"))
-        for before in (read_zoo_file(run, "args.yml").get("backend") for run in runs):
+        for before in (args.get("backend") for args in self._arguments_of_finished_runs()):
             if before not in (None, backend):
                 raise ValueError(
                     f"{self.folder} holds seeds from the back end {before}, and these would run on {backend}. "
@@ -106,7 +125,7 @@ class Sweep:
         if not config.is_yaml(name):
             return Path(name).read_text(encoding="utf-8")
         is_atari = "AtariEnv" in str(getattr(gym.registry.get(self.env_id), "entry_point", ""))
-        return config.read_entry(config.find_yaml(name), self.env_id, is_atari)
+        return config.read_entry(name, self.env_id, is_atari)[1]
 
     def start(self, seed: int) -> Popen[bytes]:
         logs = self.logs(seed)
@@ -122,29 +141,18 @@ class Sweep:
             command.append(f"--tensorboard-log={Path(tensorboard, logs.name)}")
         command += ["--seed", str(seed), f"--log-folder={logs}"]
         with self.output(seed).open("wb") as output:
-            return Popen(command, stdin=DEVNULL, stdout=output, stderr=STDOUT, env=os.environ | _ONE_THREAD)
+            return Popen(command, stdin=DEVNULL, stdout=output, stderr=STDOUT, env=os.environ | _TRAINER_VARIABLES)
 
     def conclude(self, seed: int, exit_code: int) -> str | None:
         """Mark a seed as finished, or else say why it is not."""
+        if exit_code == INTERRUPTED:
+            return "it was interrupted"
         if exit_code != 0:
-            lines = self.output(seed).read_text(errors="replace").strip().splitlines()
+            lines = self.output(seed).read_text(encoding="utf-8", errors="replace").strip().splitlines()
             errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|.*: error: ", line)]
             return errors[-1] if errors else f"Zoo ended with exit code {exit_code}"
-        if not self._ran_to_its_end(seed):
-            return "it was interrupted"
         (self.logs(seed) / "finished").touch()
         return None
-
-    def _ran_to_its_end(self, seed: int) -> bool:
-        """After Ctrl-C, Zoo saves a model and reports success."""
-        run = next(self.logs(seed).glob("*/*/"), None)
-        model = run and find_final_model(run)
-        if run is None or model is None:
-            return False
-        saved = read_settings(model)
-        stopped_as_asked = saved.get("stop_when_solved") and saved.get("solved_episode")
-        may_stop_early = "callback" in read_zoo_file(run, "config.yml")
-        return bool(saved["num_timesteps"] >= saved["_total_timesteps"] or stopped_as_asked or may_stop_early)
 
     def fraction_done(self, seed: int) -> float:
         try:
@@ -154,7 +162,6 @@ class Sweep:
             return 0.0
 
 
-@exit_on_sigterm()
 def train_seeds(
     sweep: Sweep,
     seeds: Sequence[int],
@@ -169,26 +176,25 @@ def train_seeds(
     """
     waiting = list(reversed(seeds))
     running: dict[int, Popen[bytes]] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                seed = waiting.pop()
-                running[seed] = sweep.start(seed)
-            time.sleep(_POLL_SECONDS)
-            for seed in [seed for seed, process in running.items() if process.poll() is not None]:
-                failure = sweep.conclude(seed, running.pop(seed).returncode)
-                on_end(seed, failure)
-                if failure and not any(sweep.logs(seed).glob("*/*/*/args.yml")):
-                    waiting.clear()  # Zoo refused the setting, and would do so for every seed
-            on_tick(list(running))
-    except KeyboardInterrupt:
-        # A terminal's Ctrl-C has reached the runs too, and a second signal would cut their saving short.
-        deadline = time.monotonic() + _SAVING_SECONDS
-        while time.monotonic() < deadline and any(process.poll() is None for process in running.values()):
-            time.sleep(_POLL_SECONDS)
-        raise
-    finally:
-        for process in running.values():
-            process.terminate()
-        for process in running.values():
-            process.wait()
+    with StopSignals() as signals:
+        try:
+            while (waiting or running) and not signals.received:
+                while waiting and len(running) < jobs:
+                    seed = waiting.pop()
+                    running[seed] = sweep.start(seed)
+                time.sleep(_POLL_SECONDS)
+                for seed in [seed for seed, process in running.items() if process.poll() is not None]:
+                    failure = sweep.conclude(seed, running.pop(seed).returncode)
+                    on_end(seed, failure)
+                    if failure and not any(sweep.logs(seed).glob("*/*/*/args.yml")):
+                        waiting.clear()  # Zoo refused the setting, and would do so for every seed
+                on_tick(list(running))
+            # A terminal's Ctrl-C has reached the runs too. Ending them now could cut their saving short.
+            deadline = time.monotonic() + _SAVING_SECONDS * (signal.SIGINT in signals.received)
+            while time.monotonic() < deadline and any(process.poll() is None for process in running.values()):
+                time.sleep(_POLL_SECONDS)
+        finally:
+            for process in running.values():
+                process.terminate()
+            for process in running.values():
+                process.wait()

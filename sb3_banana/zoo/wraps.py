@@ -3,21 +3,25 @@
 import functools
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import redirect_stdout
-from pathlib import Path
-from types import SimpleNamespace
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn import DoubleDQN, exploration
 from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.rainbow import Rainbow
-from sb3_banana.zoo import config, runs
+from sb3_banana.zoo.builder import ModelBuilder
+from sb3_banana.zoo.continuing import SavedRun
+from sb3_banana.zoo.extras import check_installed
+from sb3_banana.zoo.runs import claim_run_folder
+from sb3_banana.zoo.settings import gather_settings
+from sb3_banana.zoo.signals import StopSignals
+from sb3_banana.zoo.training import train_and_save
 
 OUR_ALGOS: dict[str, type[BaseAlgorithm]] = {"ddqn": DoubleDQN, "rainbow": Rainbow}
 
@@ -27,7 +31,7 @@ def is_our_run(algo: str, env_id: str) -> bool:
 
 
 def wrap_manager(manager_class: type) -> None:
-    for wrap in (read_hyperparameters, setup_experiment, learn):
+    for wrap in WRAPS:
         original = getattr(manager_class, wrap.__name__)
         if not hasattr(original, "wrapped_by_sb3_banana"):
             setattr(manager_class, wrap.__name__, _for_our_runs(wrap, original))
@@ -45,65 +49,93 @@ def _for_our_runs(wrap: Callable[..., Any], original: Callable[..., Any]) -> Cal
 
 
 def read_hyperparameters(original: Callable[..., Any], manager: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Find our YAML and presets, read numbers as numbers, and give the YAML's ``env_kwargs`` to every env."""
-    import rl_zoo3
+    """Read and check the settings in Zoo's place, and give their ``env_kwargs`` to every environment."""
+    from rl_zoo3 import ALGOS
 
-    if config.is_yaml(manager.config):
-        is_zoo_default = Path(manager.config).parent == Path(rl_zoo3.__file__).parent / "hyperparams"
-        ours = config.PRESETS / f"{manager.algo}.yml"
-        path = ours if is_zoo_default and ours.is_file() else config.find_yaml(manager.config)
-        config.read_entry(path, manager.env_name.gym_id, manager._is_atari)
-        manager.config = str(path)
+    base = getattr(ALGOS[manager.algo], "base", ALGOS[manager.algo])  # a ModelBuilder may stand in for the class
+    applied, entry = gather_settings(manager, base, _saved_run(manager))
+    manager.env_kwargs = entry.get("env_kwargs", {})
+    manager.eval_env_kwargs = manager.env_kwargs | (manager._eval_env_kwargs_args or {})
+    return applied, OrderedDict(sorted(entry.items()))
 
-    # Zoo would drop all of the YAML's env_kwargs as soon as the command line gives one.
-    from_command_line, manager.env_kwargs = manager.env_kwargs, {}
-    entry = {name: config.parse_numbers(value) for name, value in original(manager)[0].items()}
-    config.check_entry(entry, rl_zoo3.ALGOS[manager.algo])
-    from_yaml = entry.get("env_kwargs", {})
-    manager.env_kwargs = {**from_yaml, **from_command_line}
-    manager.eval_env_kwargs = {**from_yaml, **(manager._eval_env_kwargs_args or from_command_line)}
-    if manager.env_kwargs:
-        entry["env_kwargs"] = manager.env_kwargs
-    return entry, OrderedDict(sorted(entry.items()))
+
+def create_log_folder(original: Callable[..., Any], manager: Any) -> None:
+    """Give runs that start at the same moment a folder each."""
+    manager.save_path = claim_run_folder(manager.save_path)
+    manager.params_path = f"{manager.save_path}/{manager.env_name}"
+    original(manager)
 
 
 def setup_experiment(original: Callable[..., Any], manager: Any) -> Any:
-    """Record the back end, and put the effective ``env_kwargs`` into args.yml, the only place record_video reads."""
+    """Make the model with a ``ModelBuilder``, record what it runs on, and name what ``-i`` has changed."""
+    check_installed(manager.env_name.gym_id)
     if manager.algo in OUR_ALGOS and manager.vec_env_class is DummyVecEnv:
         manager.vec_env_class = LeanVecEnv
-    experiment = original(manager)
+    with StopSignals() as signals, signals.interruptible(), _using_builder(manager.algo):
+        experiment = original(manager)
     if experiment is None:  # a search, which saves no config
         return None
     model, entry = experiment
-    manager.args.env_kwargs = manager.env_kwargs or None
+    manager.args.env_kwargs = manager.env_kwargs or None  # args.yml is the only place where record_video looks
     manager.args.backend = env_attribute(model.env, "backend")
+    manager.args.is_banana = env_attribute(model.env, "is_banana")
     with redirect_stdout(None):  # Zoo has already printed the path
         manager._save_config(entry)
     if isinstance(model, DoubleDQN):
         model.env_wrapper = entry.get("env_wrapper")
-        if manager.continue_training:
-            for change in runs.changed_settings(manager.trained_agent, model, entry):
-                print(change)
     elif manager.args.backend is not None:  # our own algorithms say this themselves
         print(f"Back end: {manager.args.backend}")
+    if (saved := _saved_run(manager)) is not None:
+        saved.restore_statistics(model.get_vec_normalize_env())
+        saved.print_changed_settings(model)
+        # A named file may hold the saved value by habit, but whoever types it wants epsilon to start there again.
+        if isinstance(model, DoubleDQN) and "exploration_initial_eps" in (manager.custom_hyperparams or ()):
+            exploration.restart(model, model.num_timesteps)
+            print(f"Continuing with epsilon set to {model.exploration_rate:g}")
     return experiment
 
 
 def learn(original: Callable[..., Any], manager: Any, model: BaseAlgorithm) -> None:
-    """Continue counters under ``-i``, keep solved.zip, and save the model on SIGTERM or a failure."""
-    options: dict[str, Any] = {}
-    if isinstance(model, DoubleDQN):
-        manager.callbacks.append(runs.SaveWhenSolved(Path(manager.save_path)))
-        options["reset_num_timesteps"] = not manager.continue_training
-    envs = [model.env, *(callback.eval_env for callback in manager.callbacks if isinstance(callback, EvalCallback))]
+    """Show progress, save the model however the run ends, and print a summary."""
+    train_and_save(original, manager, model)
 
-    def guarded_learn(*args: Any, **kwargs: Any) -> None:
-        with runs.saving_on_failure(model, lambda: manager.save_trained_model(model)):
-            model.learn(*args, **(kwargs | options))
 
-    def close_envs() -> None:
-        for env in envs:
-            runs.close_without_hanging(env)
+def save_trained_model(original: Callable[..., Any], manager: Any, model: BaseAlgorithm) -> None:
+    """Skip the save with which Zoo follows ``learn``, since that has saved already."""
+    if not vars(manager).pop("is_saved", False):
+        original(manager, model)
 
-    # Zoo closes the envs before an error can reach us, so it is handed a stand-in for the model.
-    original(manager, SimpleNamespace(learn=guarded_learn, env=SimpleNamespace(close=close_envs), policy=model.policy))
+
+def hyperparameters_optimization(original: Callable[..., Any], manager: Any) -> None:
+    """Make trials with a ``ModelBuilder``, and lock a journal without the symbolic link that Windows forbids."""
+    from optuna.storages import journal
+
+    backend = journal.JournalFileBackend
+    with (
+        _using_builder(manager.algo),
+        patch.object(journal, "JournalFileBackend", lambda path: backend(path, journal.JournalFileOpenLock(path))),
+    ):
+        original(manager)
+
+
+WRAPS = (
+    read_hyperparameters,
+    create_log_folder,
+    setup_experiment,
+    learn,
+    save_trained_model,
+    hyperparameters_optimization,
+)
+
+
+def _using_builder(algo: str) -> AbstractContextManager[Any]:
+    from rl_zoo3 import ALGOS
+
+    base = ALGOS[algo]
+    return patch.dict(ALGOS, {algo: ModelBuilder(base)} if issubclass(base, DoubleDQN) else {})
+
+
+def _saved_run(manager: Any) -> SavedRun | None:
+    if not manager.continue_training:
+        return None
+    return SavedRun(manager.trained_agent, manager.env_name.gym_id, manager.env_name)

@@ -29,9 +29,9 @@ def quick_zoo(monkeypatch):
         seed, logs = int(command[-2]), Path(command[-1].removeprefix("--log-folder="))
         ending = start.endings.get(seed, "")
         if "refused" not in ending:
-            model = small_model()
-            model.num_timesteps, model._total_timesteps = 5 if "interrupted" in ending else 10, 10
-            model.save(write_run(logs / "ddqn" / "Banana-v0_1", [seed], seed, backend="simulator") / "Banana-v0")
+            small_model().save(
+                write_run(logs / "ddqn" / "Banana-v0_1", [seed], seed, backend="simulator") / "Banana-v0"
+            )
         start.commands[seed] = command
         start.processes[seed] = popen([sys.executable, "-S", "-c", ending], **options)
         return start.processes[seed]
@@ -61,10 +61,11 @@ def test_zoo_trains_each_seed_with_the_options_given_and_only_once():
 
 
 def test_failed_and_interrupted_seeds_run_again_and_their_first_attempts_are_kept(quick_zoo):
-    quick_zoo.endings.update({2: "raise ValueError('diverged')", 3: "'interrupted'"})
+    quick_zoo.endings.update({2: "raise ValueError('diverged')", 3: "raise SystemExit(130)"})
     result = cli("sweep", "--seeds", "1-4", "-j", 1)
     assert result.exit_code == 1 and "did not finish: 2, 3" in result.stderr
     assert "Seed 2 failed: ValueError: diverged" in result.stdout
+    assert "Seed 3 failed: it was interrupted" in result.stdout
     quick_zoo.endings.clear()
     quick_zoo.processes.clear()
     assert cli("sweep", "--seeds", "1-5").exit_code == 0
@@ -90,6 +91,16 @@ def test_a_folder_holds_one_setting(quick_zoo):
     assert cli("sweep", "--seeds", 1, "-conf", conf).exit_code == 0
     conf.write_text("Banana-v0:\n  tau: 0.2\n")
     assert "another setting: the conf" in cli("sweep", "-conf", conf).stderr
+
+
+def test_a_sweep_keeps_its_settings_when_the_default_yaml_is_retuned(quick_zoo, tmp_path, monkeypatch):
+    monkeypatch.setattr(zoo_sweep.config, "PRESETS", tmp_path)
+    Path("ddqn.yml").write_text("Banana-v0:\n  tau: 0.1\n")
+    assert cli("sweep", "--seeds", 1).exit_code == 0
+    Path("ddqn.yml").write_text("Banana-v0:\n  tau: 0.2\n")
+    assert "keeps its earlier settings" in cli("sweep", "--seeds", 2).stdout
+    command = quick_zoo.commands[2]
+    assert zoo_sweep.config.read_entry(command[command.index("-conf") + 1], "Banana-v0")[1] == {"tau": 0.1}
 
 
 def test_a_folder_holds_one_back_end(quick_zoo, tmp_path, monkeypatch):
@@ -122,11 +133,22 @@ def test_each_seed_has_its_own_tensorboard_folder(quick_zoo, option):
     assert quick_zoo.commands[7][-4] == f"--tensorboard-log={Path('boards/seed7')}"
 
 
-def test_a_trainer_ends_when_its_sweep_is_killed(monkeypatch):
+def sweep_on_a_zoo_that_runs(script):
     Path("rl_zoo3").mkdir()  # found before the real one, which takes seconds to start
     Path("rl_zoo3/__init__.py").touch()
-    Path("rl_zoo3/train.py").write_text("import time; print('training'); time.sleep(60)")
-    setting = zoo_sweep.Sweep(Path(), "ddqn", "Banana-v0", None, [])
+    Path("rl_zoo3/train.py").write_text(script)
+    return zoo_sweep.Sweep(Path(), "ddqn", "Banana-v0", None, [])
+
+
+def test_a_seed_is_unfinished_after_ctrl_c_although_zoo_ends_as_usual(monkeypatch):
+    monkeypatch.setenv("SB3_BANANA_NO_HOOK", "1")
+    script = "import contextlib, signal\nwith contextlib.suppress(KeyboardInterrupt): signal.raise_signal(2)"
+    setting = sweep_on_a_zoo_that_runs(script)
+    assert setting.conclude(1, setting.start(1).wait()) == "it was interrupted"
+
+
+def test_a_trainer_ends_when_its_sweep_is_killed(monkeypatch):
+    setting = sweep_on_a_zoo_that_runs("import time; print('training'); time.sleep(60)")
     sweep = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
     with monkeypatch.context() as patch:
         patch.setenv("SB3_BANANA_NO_HOOK", "1")

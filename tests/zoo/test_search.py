@@ -17,12 +17,18 @@ def test_sampled_settings_are_accepted_on_top_of_the_yaml_and_can_be_rebuilt_fro
     sample, convert = SEARCH_SPACES[algo]
     entry = yaml.safe_load((PRESETS / f"{algo}.yml").read_text())["Banana-v0"]
     del entry["n_timesteps"]
+    entry |= {
+        "exploration_fraction": 0.2,
+        "exploration_decay": None,
+        "target_update_interval": 50,
+    }  # as for other tasks
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     for _ in range(12):
         trial = study.ask()
         settings = sample(trial, 4, 1, {})
         assert convert(trial.params) | {"stop_when_solved": False} == settings
         model = algorithm(env=gym.make("Banana-v0"), **entry | settings | {"buffer_size": 200})
+        assert model.target_update_interval is None
         assert model.gamma == 1 - trial.params["one_minus_gamma"]
         if "one_minus_exploration_decay" in trial.params:
             assert model.exploration_initial_eps == 1  # or the sampled decay would have nothing to act on
@@ -38,5 +44,5 @@ def test_two_workers_share_a_journal_with_distinct_trials(zoo, tmp_path):
     assert [trial.state.name for trial in trials] == ["COMPLETE"] * 4
     assert len({trial.params["learning_rate"] for trial in trials}) == 4
 
-    zoo("train", *study, "--trial-id", 3, "--eval-freq", -1, "-params", "fused:False")
-    assert DoubleDQN.load(next(tmp_path.rglob("Banana-v0.zip"))).tau == trials[3].params["tau"]
+    zoo("train", *study, "--trial-id", 0, "--eval-freq", -1, "-params", "fused:False")
+    assert DoubleDQN.load(next(tmp_path.rglob("Banana-v0.zip"))).tau == trials[0].params["tau"]

@@ -1,43 +1,26 @@
-"""A test for each place where Zoo is wrapped, run in this process."""
+"""How a run under Zoo gets its settings."""
 
-import json
+import re
+import sys
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium as gym
 import imageio.v3 as imageio
 import pytest
 import torch as th
 import yaml
-from stable_baselines3.common.monitor import load_results
 
 from sb3_banana import DoubleDQN, register_with_zoo
 from sb3_banana.envs.banana import BananaEnv
+from sb3_banana.zoo import extras
 from sb3_banana.zoo.config import PRESETS, parse_numbers, read_entry
 from tests.ddqn.toys import Scripted, assert_same_state
+from tests.zoo.conftest import HEAD
 
+NET_ARCH_ADVICE = r"`policy_kwargs:`.*`net_arch: \[64, 64\]`"
 RUN = Path("logs/ddqn/Banana-v0_1")
-HEAD = "Banana-v0:\n  policy: MlpPolicy\n  n_timesteps: 100\n"
-
-
-@pytest.fixture
-def train(zoo):
-    def run(*arguments, algo="ddqn", env="Banana-v0", conf=None):
-        if conf is not None:
-            Path("mine.yml").write_bytes(conf.encode() if isinstance(conf, str) else conf)
-            arguments = (*arguments, "-conf", "mine.yml")
-        zoo("train", "--algo", algo, "--env", env, "--seed", 0, *arguments)
-        return sorted(Path("logs", algo).glob(f"{env}_*/{env}.zip"))[-1]
-
-    return run
-
-
-@pytest.fixture
-def scripted(monkeypatch):
-    def register(entry_point):
-        spec = gym.envs.registration.EnvSpec("Scripted-v0", entry_point, reward_threshold=13)
-        monkeypatch.setitem(gym.registry, spec.id, spec)
-
-    return register
 
 
 def test_the_main_job_trains_plays_and_records(train, zoo, capsys):
@@ -62,12 +45,14 @@ ENTRIES = [
     (path.name, env_id)
     for path in sorted(PRESETS.glob("*.yml"))
     for env_id in yaml.safe_load(path.read_text())
-    if env_id != "default"
+    if env_id not in ("default", "atari")
 ]
 
 
 @pytest.mark.parametrize(("preset", "env_id"), ENTRIES)
 def test_every_shipped_entry_is_found_and_runs(train, preset, env_id, capsys):
+    if "box2d" in str(gym.spec(env_id).entry_point):
+        pytest.importorskip("Box2D")
     algo = preset.removesuffix(".yml")
     arguments = []
     if "-" in algo:
@@ -80,8 +65,7 @@ def test_a_checkout_reads_its_own_hyperparams():
     assert Path(__file__).parents[2] / "hyperparams" == PRESETS
 
 
-def test_other_envs_get_the_default_entry_and_dqn_keeps_zoos_own(train, capsys):
-    assert DoubleDQN.load(train("-n", 8, env="Acrobot-v1")).tau == 0.001
+def test_dqn_on_another_env_keeps_zoos_own_file(train, capsys):
     train("-n", 8, algo="dqn", env="Acrobot-v1")
     assert str(Path("rl_zoo3/hyperparams/dqn.yml")) in capsys.readouterr().out
 
@@ -122,6 +106,12 @@ def test_numbers_work_as_people_type_them(train, conf):
         (HEAD + "  learning_rate: 0,001\n", "learning_rate must be a number.*'0,001'"),
         (HEAD + "  buffer_size: 100,000\n", "buffer_size must be a whole number.*'100,000'"),
         (HEAD + "  normalize: true\n  frame_stack: 2\n", "normalizes and then stacks"),
+        (HEAD + "  net_arch: 64, 64\n", NET_ARCH_ADVICE),
+        *((HEAD + f"  policy_kwargs:\n    net_arch: {typed}\n", NET_ARCH_ADVICE) for typed in ("64, 64", "64", "[0]")),
+        (HEAD + "  policy_kwargs: dict(net_arch=[0])\n", NET_ARCH_ADVICE),
+        (HEAD + "  policy_kwargs: net_arch=[64, 64]\n", NET_ARCH_ADVICE),
+        (HEAD + "  policy_kwargs:\n    activation_fn: tanh\n", "`activation_fn: nn.Tanh`"),
+        (HEAD + "  activation_fn: nn.Tanh\n", "`policy_kwargs:`.*`activation_fn: nn.Tanh`"),
         (HEAD + "  seed: 3\n", "use --seed"),
         (HEAD + "  env_kwargs: dict(a=1)\n", "env_kwargs must be"),
         (HEAD.replace("  policy: MlpPolicy\n", ""), "lack policy"),
@@ -153,54 +143,59 @@ def test_env_kwargs_reach_training_evaluation_and_the_recorder(train, zoo, monke
     assert made == [(False, False)] * 3
 
 
-@pytest.mark.parametrize("stop", [False, True])
-def test_the_run_folder_keeps_the_moment_of_solving(train, scripted, stop, capsys):
-    scripted(lambda: Scripted(4, [0.0] * 70 + [26.0]))
-    final = train("-n", 600, "--eval-freq", -1, "-params", f"stop_when_solved:{stop}", env="Scripted-v0")
-    assert json.loads(final.with_name("solved.json").read_text()) == {"episode": 120, "timesteps": 480}
-    assert "Solved at episode 120" in capsys.readouterr().out
-    solved, last = DoubleDQN.load(final.with_name("solved.zip")), DoubleDQN.load(final)
-    assert (solved.num_timesteps, last.num_timesteps) == (480, 480 if stop else 600)
-    assert th.equal(solved.q_net.q_net[0].weight, last.q_net.q_net[0].weight) == stop
-
-
-def test_an_envs_failure_saves_the_model_and_is_raised(train, scripted):
-    class Failing(Scripted):
-        def step(self, action):
-            if self.episode == 20:
-                raise RuntimeError("broken")
-            return super().step(action)
-
-    scripted(Failing)
-    with pytest.raises(RuntimeError, match="broken"):
-        train("--eval-freq", -1, env="Scripted-v0")
-    assert DoubleDQN.load("logs/ddqn/Scripted-v0_1/Scripted-v0.zip").num_timesteps == 100
-
-
-def test_a_continued_run_carries_on_without_a_dip_and_names_what_changed(train, capsys):
-    first = train("-n", 24_000, "--save-replay-buffer", env="BananaMemory-v0")
-    second = train("-n", 6000, "-i", first, "-params", "tau:0.03", env="BananaMemory-v0")
-    before, after = DoubleDQN.load(first), DoubleDQN.load(second)
-    assert (after.num_timesteps, after._episode_num, after._n_updates) == (30_000, 100, before._n_updates + 1500)
-    expected = max(before.exploration_rate * after.exploration_decay**20, after.exploration_final_eps)
-    assert after.exploration_rate == pytest.approx(expected)
-    score_before, score_after = (load_results(path.parent).r[-20:].mean() for path in (first, second))
-    assert score_before > 10 and score_after > score_before - 2
-    changes = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("Continuing", "Refilling"))]
-    assert changes == ["Continuing with a changed setting: tau was 0.02, and is now 0.03"]
-
-
 def test_values_for_other_code_are_changed_only_where_yaml_misreads_them():
     typed = yaml.safe_load("{betas: [0.0, 0.999], eps: 1e-4, size: 1e3, name: '007', version: '1.10', limit: None}")
     meant = {"betas": [0.0, 0.999], "eps": 1e-4, "size": 1000, "name": "007", "version": "1.10", "limit": None}
     assert repr(parse_numbers(typed)) == repr(meant)
 
 
-def test_an_atari_game_needs_an_entry_of_its_own():
+def test_an_atari_game_gets_the_atari_entry_and_never_the_default(tmp_path):
+    conf = tmp_path / "mine.yml"
+    conf.write_text("default: {tau: 0.1}\n")
     with pytest.raises(ValueError, match="no settings for Pong-v4"):
-        read_entry(PRESETS / "ddqn.yml", "Pong-v4", is_atari=True)
+        read_entry(str(conf), "Pong-v4", is_atari=True)
+    conf.write_text("default: {tau: 0.1}\natari: {tau: 0.2}\n")
+    assert read_entry(str(conf), "Pong-v4", is_atari=True) == ("atari", {"tau": 0.2})
 
 
 @pytest.mark.parametrize("algo", ["ddqn", "rainbow"])
-def test_an_env_that_the_yaml_does_not_list_trains(train, algo):
-    assert train("-n", 8, "--eval-freq", -1, algo=algo, env="Acrobot-v1").is_file()
+def test_a_run_that_falls_back_to_the_default_entry_says_how_to_tune(train, scripted, algo, capsys):
+    scripted(Scripted)
+    assert train("-n", 8, algo=algo, env="Scripted-v0").is_file()
+    assert re.search(r"no entry for Scripted-v0.*`default` entry.*\n.*-conf.*-optimize", capsys.readouterr().out)
+
+
+def test_a_named_file_is_used_even_if_it_is_zoos_own(train, capsys):
+    import rl_zoo3
+
+    conf = Path(rl_zoo3.__file__).parent / "hyperparams/dqn.yml"
+    train("-n", 8, "--eval-freq", -1, "-conf", conf, algo="dqn")
+    assert f"Loading hyperparameters from: {conf}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["MINE.YML", "mine.py"])
+def test_a_file_is_read_as_utf_8_in_any_locale(train, name, monkeypatch):
+    text = HEAD + "  tau: 0.5\n"
+    text = f"hyperparams = {yaml.safe_load(text)}" if name == "mine.py" else text
+    Path(name).write_text(f"# \N{LATIN CAPITAL LETTER A WITH ACUTE}\n{text}", encoding="utf-8-sig")
+    monkeypatch.setattr("rl_zoo3.exp_manager.open", partial(open, encoding="cp1252"), raising=False)
+    assert DoubleDQN.load(train("-conf", name)).tau == 0.5
+
+
+def test_policy_kwargs_may_name_classes(train):
+    conf = HEAD + "  policy_kwargs:\n    activation_fn: nn.Tanh\n    optimizer_class: torch.optim.SGD\n"
+    policy = DoubleDQN.load(train("-n", 8, conf=conf)).policy
+    assert (policy.activation_fn, type(policy.optimizer)) == (th.nn.Tanh, th.optim.SGD)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "module", "package"), [("LunarLander-v3", "Box2D", "box2d"), ("ALE/Nothing-v5", "ale_py", "ale-py")]
+)
+def test_a_missing_package_is_named_with_its_install_command(train, monkeypatch, env_id, module, package):
+    monkeypatch.setattr(extras, "find_spec", lambda name: None if name == module else name)
+    monkeypatch.setattr(sys, "argv", ["-m", "--algo=ddqn", "--env", env_id])
+    with patch.dict(gym.registry):
+        register_with_zoo()
+        with pytest.raises(ModuleNotFoundError, match=f"pip install {package}$"):
+            train(env=env_id)
+    assert not Path("logs").exists()

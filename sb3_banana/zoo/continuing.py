@@ -1,0 +1,115 @@
+"""Continuing a run with ``-i``: the zip's settings and environment options win over our default YAML."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import yaml
+from stable_baselines3.common.type_aliases import TrainFreq
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_banana.ddqn.env_record import UNRECORDED_OPTIONS
+from sb3_banana.ddqn.saving import read_settings, unpickle
+from sb3_banana.zoo.config import ZOO_KEYS, Entry, merge, setting_names
+
+NETWORK_KEYS = ("policy", "policy_kwargs")  # Zoo never passes these to `load`
+
+
+class SavedRun:
+    """The zip that ``-i`` names, and the files that Zoo wrote beside it if it is still in its run folder.
+
+    :param folder_name: What Zoo calls the environment in file names.
+    """
+
+    def __init__(self, path: str, env_id: str, folder_name: str) -> None:
+        self.settings, self.env_id = read_settings(path), env_id
+        self.files = Path(path).parent / folder_name
+        config = self.files / "config.yml"
+        # Zoo reads it in the same way. It is as trustworthy as the zip, which holds pickles.
+        self.config: Entry = dict(yaml.unsafe_load(config.read_bytes())) if config.is_file() else {}
+
+    def entry(self, default: Entry, algorithm: type) -> Entry:
+        """The settings with which the run was made, as a YAML entry. ``default`` fills in what nothing records."""
+        records_env = "env_id" in self.settings  # the zips of stock algorithms do not
+        entry = dict(self.config)
+        if not entry:
+            entry = {name: default[name] for name in (("n_timesteps",) if records_env else ZOO_KEYS) if name in default}
+            entry["policy"] = unpickle(self.settings, "policy_class").__name__
+        for name in {*(self.config or setting_names(algorithm)), "n_envs", "algorithm_class"}:
+            value = self.settings.get(name)
+            if value is not None and not _is_pickled(value):
+                entry[name] = value
+        return entry | self._env_options(default) if records_env else entry
+
+    def _env_options(self, default: Entry) -> Entry:
+        options = {name: unpickle(self.settings, name) for name in ("frame_stack", "env_wrapper")}
+        # Another environment may not know the saved options.
+        is_same_env = self.settings["env_id"] == self.env_id
+        options["env_kwargs"] = self._env_kwargs() if is_same_env else default.get("env_kwargs")
+        if (normalization := self.settings.get("normalization")) and not self.config.get("normalize"):
+            print(
+                "The zip does not say whether rewards were normalized too. They will be, unless you pass "
+                '-params normalize:"dict(norm_reward=False)".'
+            )
+            options["normalize"] = {name: normalization[name] for name in ("clip_obs", "epsilon")}
+            if "" not in normalization["statistics"]:
+                options["normalize"]["norm_obs_keys"] = list(normalization["statistics"])
+        return {name: value for name, value in options.items() if value}
+
+    def _env_kwargs(self) -> Entry:
+        saved, registered = unpickle(self.settings, "env_kwargs") or {}, gym.spec(self.env_id).kwargs
+        # The zip also holds the registered options, with lists in place of tuples, but does not say which player ran.
+        chosen = {name: value for name, value in saved.items() if not _is_alike(value, registered.get(name, ...))}
+        written = self.config.get("env_kwargs", {})
+        return chosen | {name: written[name] for name in UNRECORDED_OPTIONS if name in written}
+
+    def apply(self, changes: Entry, entry: Entry) -> Entry:
+        """``entry`` with the user's ``changes``. Those to the environment are named here, the others after loading."""
+        normalize, statistics = entry.get("normalize"), self.files / "vecnormalize.pkl"
+        if statistics.is_file() and changes.get("normalize", normalize) != normalize:
+            raise ValueError(f"normalize cannot change under -i, because Zoo loads {statistics} as it is.")
+        changed = merge(entry, {name: value for name, value in changes.items() if name not in NETWORK_KEYS})
+        for name in NETWORK_KEYS:
+            if name in changes and changes[name] != entry.get(name):
+                print(f"Continuing with the saved {name}, not {changes[name]!r}: a trained network cannot change.")
+        for name in (*ZOO_KEYS, "algorithm_class"):
+            if name != "n_timesteps":
+                _print_change(name, entry.get(name), changed.get(name))
+        return changed
+
+    def restore_statistics(self, env: VecNormalize | None) -> None:
+        """Use the zip's statistics of observations. Those beside it may be missing, or of another moment."""
+        normalization = self.settings.get("normalization")
+        if env is not None and env.norm_obs and normalization:
+            for key, saved in normalization["statistics"].items():
+                moments = env.obs_rms[key] if isinstance(env.obs_rms, dict) else env.obs_rms
+                moments.mean, moments.var = np.array(saved["mean"]), np.array(saved["var"])
+                moments.count = max(moments.count, self.settings["num_timesteps"])
+
+    def print_changed_settings(self, model: Any) -> None:
+        """Name each setting of the algorithm in which the loaded ``model`` differs from the zip."""
+        for name in sorted(setting_names(type(model)) & self.settings.keys() & vars(model).keys() - {*NETWORK_KEYS}):
+            _print_change(name, unpickle(self.settings, name), getattr(model, name))
+
+
+def _print_change(name: str, before: Any, now: Any) -> None:
+    before, now = _format_setting(before), _format_setting(now)
+    if before != now:
+        print(f"Continuing with a changed setting: {name} was {before}, and is now {now}")
+
+
+def _is_alike(saved: Any, value: Any) -> bool:
+    return repr(saved) == repr(list(value) if isinstance(value, tuple) else value)
+
+
+def _is_pickled(value: Any) -> bool:
+    return isinstance(value, dict) and ":serialized:" in value
+
+
+def _format_setting(value: Any) -> str:
+    if isinstance(value, TrainFreq):
+        return f"every {value.frequency} {value.unit.value}s"
+    if callable(value) and not isinstance(value, type):  # a schedule
+        return repr(value(1.0)) if value(1.0) == value(0.0) else f"{value(1.0)} falling to {value(0.0)}"
+    return repr(value)
