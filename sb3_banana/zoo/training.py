@@ -15,6 +15,7 @@ from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.zoo import runs
+from sb3_banana.zoo.evaluations import record_values
 from sb3_banana.zoo.progress import Display, Progress, can_show_bar
 from sb3_banana.zoo.signals import StopSignals
 from sb3_banana.zoo.summary import print_summary
@@ -25,6 +26,7 @@ def train_and_save(zoo_learn: Callable[..., None], manager: Any, model: BaseAlgo
     assert model.env is not None
     threshold = getattr(env_attribute(model.env, "spec"), "reward_threshold", None)
     evaluations = [callback for callback in manager.callbacks if isinstance(callback, EvalCallback)]
+    record_values(manager.callbacks)
     progress, signals = Progress(_choose_display(manager)), StopSignals()
     if progress.display is not None:
         for evaluation in evaluations:

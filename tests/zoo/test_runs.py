@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import DQN
@@ -59,6 +60,12 @@ def test_the_run_folder_keeps_the_moment_of_solving(train, scripted, stop, capsy
     solved, last = DoubleDQN.load(final.with_name("solved.zip")), DoubleDQN.load(final)
     assert (solved.num_timesteps, last.num_timesteps) == (480, 480 if stop else 600)
     assert th.equal(solved.q_net.q_net[0].weight, last.q_net.q_net[0].weight) == stop
+
+
+def test_evaluations_record_value_estimates(train, scripted):
+    scripted(Scripted)
+    train("-n", 40, "--eval-freq", 20, env="Scripted-v0", conf=SMALL)
+    assert np.load(RUN / "values.npz")["timesteps"].tolist() == [20, 40]
 
 
 def test_an_envs_failure_saves_the_model_and_is_raised(at_step_101):
