@@ -54,7 +54,7 @@ def find_build(given: str | os.PathLike[str]) -> Build:
     executable = _program_in_app(path) if path.is_dir() else path
     in_app = executable.parent.name == "MacOS" and executable.parent.parent.name == "Contents"
     system = _signed_system(executable) or ("macOS" if in_app else SUFFIXES.get(executable.suffix.lower()))
-    if system is None and not os.access(executable, os.X_OK):
+    if system is None and (THIS_SYSTEM == "Windows" or not os.access(executable, os.X_OK)):  # always X_OK on Windows
         raise PlayerError(f"{executable} is not a Unity player. {WHAT_TO_GIVE}")
     if system not in (None, THIS_SYSTEM):
         raise PlayerError(f"{path} is a build for {system}, and this is {THIS_SYSTEM}. Download the {THIS_SYSTEM} one.")

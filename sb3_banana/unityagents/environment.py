@@ -37,7 +37,7 @@ class UnityEnvironment:
     :param curriculum: Must be ``None``: Banana has no parameters for a curriculum to change.
     :param seed: Chooses the layouts of all episodes.
     :param docker_training: The same as ``no_graphics``.
-    :param no_graphics: Never show a window, and never slow down to real speed.
+    :param no_graphics: Show no window and never slow down. Only a real VisualBanana player still needs its window.
     """
 
     def __init__(
