@@ -1,5 +1,5 @@
 # python -m rl_zoo3.train --algo ddqn --env Banana-v0
-# docs/algorithm.md explains every setting. Those under Banana-v0 are also the defaults of the class.
+# docs/algorithm.md explains every setting. Those under Banana-v0 are the defaults of the class, but for predict_with.
 
 Banana-v0: &banana
   n_timesteps: 600000 # environment steps: 2,000 episodes of 300
@@ -14,6 +14,7 @@ Banana-v0: &banana
   loss: mse # or huber
   gamma: 0.99
   tau: 0.001 # how far the target network moves after every gradient step
+  predict_with: target # the saved agent plays with this slow average of the online network; online is the other choice
 
   learning_rate: 0.0005
   batch_size: 64
@@ -33,6 +34,7 @@ BananaMemory-v0:
   n_steps: 3
   gamma: 0.99
   tau: 0.02
+  predict_with: online
   learning_rate: 0.0003 # more overfits the first few episodes
   learning_starts: 900
   exploration_decay: 0.82
@@ -88,4 +90,6 @@ CartPole-v1:
   exploration_final_eps: 0.01
 
 # Any other environment starts from the same settings.
-default: *banana
+default:
+  <<: *banana
+  predict_with: online
