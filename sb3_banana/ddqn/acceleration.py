@@ -3,7 +3,7 @@
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from sb3_banana.fused.allow_list import LOSS, PARTS, Inspection
+from sb3_banana.fused.allow_list import LOSS, Inspection
 from sb3_banana.fused.definitions import Edited
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def choose_path(model: Any) -> tuple["Engine | None", str]:
             f"runs. Pass device='cpu', or device='{model.device.type}' to keep this choice without the warning.",
             stacklevel=1,
         )
-    if len(inspection.obstacles) == len(PARTS):
+    if not inspection.fused_parts:
         return None, path
     from sb3_banana.fused.engine import Engine  # Numba takes a while to import
 
@@ -34,4 +34,4 @@ def choose_path(model: Any) -> tuple["Engine | None", str]:
 
 def prefers_cpu(model: Any) -> bool:
     """Whether the fused path would compute this model's loss, if the model were on the CPU."""
-    return LOSS not in Inspection(model, any_device=True).obstacles
+    return LOSS in Inspection(model, any_device=True).fused_parts

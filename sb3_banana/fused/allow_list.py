@@ -13,8 +13,17 @@ from sb3_banana.fused.definitions import Lookup, changes
 from sb3_banana.fused.layout import Layout, describe, is_plain_tensor
 
 DEFINITION = "sb3_banana.ddqn.ddqn"  # the module of the class whose methods have twins
-PARTS = ("the rollout loop", "acting", "storing", "sampling", "the loss", "the optimizer", "the target update")
-LOOP, ACTING, STORING, SAMPLING, LOSS, OPTIMIZER, TARGET_UPDATE = PARTS
+PARTS = (
+    "the rollout loop",
+    "acting",
+    "storing",
+    "train()",
+    "sampling",
+    "the loss",
+    "the optimizer",
+    "the target update",
+)
+LOOP, ACTING, STORING, TRAIN, SAMPLING, LOSS, OPTIMIZER, TARGET_UPDATE = PARTS
 ADAM_EXTRAS = ("amsgrad", "weight_decay", "maximize", "capturable", "differentiable")
 HOOK_KINDS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
@@ -41,6 +50,7 @@ class Inspection:
             self.obstacles = dict.fromkeys(PARTS, general) if general else self._by_part()
         except AttributeError as error:  # some of torch's names are private, and may go in any release
             self.obstacles = dict.fromkeys(PARTS, f"the fused path cannot inspect this model: {error}")
+        self.fused_parts = set(PARTS) - self.obstacles.keys()
 
     def _general(self, any_device: bool) -> Iterator[str]:
         space = self.model.observation_space
@@ -55,6 +65,9 @@ class Inspection:
         network, buffer, gradients = (next(own, None) for own in (self._network(), self._buffer(), self._gradients()))
         model, policy, replay = self.model, self.model.policy, self.model.replay_buffer
         loop = self._changed(super(self.definition, model), "collect_rollouts")  # acting and storing are part of it
+        train = self._changed(self.definition, "train")  # a subclass's train() may call this one, and keeps its speed
+        mode = self._changed(policy, "set_training_mode")
+        self.has_plain_mode = not (network or mode)
         found = {
             LOOP: loop,
             ACTING: loop
@@ -66,7 +79,8 @@ class Inspection:
             or buffer
             or self._changed(model, "_store_transition", "_update_info_buffer")
             or self._changed(replay, "add"),
-            LOSS: network or gradients or next(self._loss(), None),
+            TRAIN: train,
+            LOSS: train or network or mode or gradients or next(self._loss(), None),
             OPTIMIZER: gradients or next(self._optimizer(), None),
             TARGET_UPDATE: next(self._target_update(), None),
         }
@@ -122,11 +136,7 @@ class Inspection:
 
     def _loss(self) -> Iterator[str]:
         model = self.model
-        if change := (
-            self._changed(self.definition, "train")  # a subclass's train() may call this one, and keeps its speed
-            or self._changed(model, "_loss", "_q_and_targets", "_record_values")
-            or self._changed(model.policy, "set_training_mode")
-        ):
+        if change := self._changed(model, "_loss", "_q_and_targets", "_record_values"):
             yield change
         if hasattr(model.q_net, "action_stream") and not self.is_rainbow:
             yield "the networks are Rainbow's"
@@ -171,10 +181,10 @@ class Inspection:
     def summary(self) -> str:
         """Which parts run where, and why."""
         obstacles = dict(self.obstacles)
-        if len(obstacles) == len(PARTS):
+        if not self.fused_parts:
             return f"torch ({obstacles[LOSS]})"
         if getattr(self.model.train, "__func__", None) is not vars(self.definition)["train"]:
-            obstacles["the code in train()"] = f"{type(self.model).__name__} has its own train"
+            obstacles.setdefault(TRAIN, f"{type(self.model).__name__} has its own train")
         parts: dict[str, list[str]] = {}
         for part, reason in obstacles.items():
             parts.setdefault(reason, []).append(part)

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from sb3_banana.fused.batches import Batch
+from sb3_banana.fused.categorical import project, softmax
 from sb3_banana.fused.layout import N_IN
 from sb3_banana.fused.network import backward, forward
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET, ZERO
@@ -27,8 +28,7 @@ def greedy_actions(
     if observations.shape[1] != layers[0, N_IN]:
         raise ValueError("The environment's observations do not have the shape of its observation_space.")
     outputs = forward(layers, tables[ONLINE], observations, gaussians[0], n_actions)[0]
-    for row in range(len(actions)):
-        actions[row] = _best_action(outputs[row], atoms)
+    _write_best_actions(outputs, atoms, actions)
 
 
 @compiled
@@ -66,32 +66,33 @@ def loss_and_gradient(
             evaluated = forward(layers, tables[evaluator], observations[size:], gaussians[1], n_actions)[0]
         outputs, tape = forward(layers, tables[ONLINE], observations[:size], gaussians[2], n_actions)
 
+    next_actions = np.empty(size, np.int64)
+    _write_best_actions(selected, atoms, next_actions)
+    taken, following = _of_actions(outputs, actions), _of_actions(evaluated, next_actions)
+    if len(atoms) > 1:
+        (probabilities, log_sums), next_probabilities = softmax(taken), softmax(following)[0]
+
     slopes = np.zeros((2 * size if through_next else size, n_actions, len(atoms)), np.float32)
     total, q_total, td_total = ZERO, 0.0, 0.0  # the loss overflows when torch's does
     for i in range(size):
-        if not 0 <= actions[i] < n_actions:  # compiled code checks no index by itself
-            raise IndexError("The replay buffer holds an action that is outside the action space.")
-        next_action = _best_action(selected[i], atoms)
-        following = evaluated[i, next_action]
-        taken, slope, weight = outputs[i, actions[i]], slopes[i, actions[i]], weights[i] / size
+        slope, weight = slopes[i, actions[i]], weights[i] / size
         if len(atoms) > 1:
-            target = project(returns[i], discounts[i], _softmax(following)[0], atoms)
-            probabilities, log_sum = _softmax(taken)
+            target = project(returns[i], discounts[i], next_probabilities[i], atoms)
             loss = 0.0
             for atom in range(len(atoms)):
                 if target[atom] != 0:
-                    loss += target[atom] * (math.log(target[atom]) - (taken[atom] - log_sum))
-                slope[atom] = weight * (probabilities[atom] - target[atom])
+                    loss += target[atom] * (math.log(target[atom]) - (taken[i, atom] - log_sums[i]))
+                slope[atom] = weight * (probabilities[i, atom] - target[atom])
             errors[i] = loss
-            q_taken, td_target = np.dot(probabilities, atoms), np.dot(target, atoms)
+            q_taken, td_target = np.dot(probabilities[i], atoms), np.dot(target, atoms)
         else:
-            q_taken, td_target = taken[0], returns[i] + discounts[i] * following[0]
+            q_taken, td_target = taken[i, 0], returns[i] + discounts[i] * following[i, 0]
             errors[i] = error = q_taken - td_target
             steepness = min(max(error, -1.0), 1.0) if huber else 2.0 * error
             loss = steepness * (error - steepness / 2) if huber else error * error
             slope[0] = weight * steepness
             if through_next:
-                slopes[size + i, next_action, 0] = -discounts[i] * steepness * weight
+                slopes[size + i, next_actions[i], 0] = -discounts[i] * steepness * weight
         total += np.float32(weights[i] * loss)
         q_total += q_taken
         td_total += abs(q_taken - td_target)
@@ -100,40 +101,23 @@ def loss_and_gradient(
 
 
 @compiled
-def project(reward: float, discount: float, probabilities: np.ndarray, atoms: np.ndarray) -> np.ndarray:
-    """The twin of ``categorical.project``, for one transition, whose values are ``reward + discount * atoms``."""
-    last = len(atoms) - 1
-    atoms_per_unit = last / (atoms[last] - atoms[0])
-    projected = np.zeros(len(atoms), np.float32)
-    for atom in range(len(atoms)):
-        position = min(max((reward + discount * atoms[atom] - atoms[0]) * atoms_per_unit, 0.0), last)
-        below = min(int(position), last - 1) if position > 0 else 0  # in bounds for NaN too
-        share_above = probabilities[atom] * (position - below)
-        projected[below] += probabilities[atom] - share_above
-        projected[below + 1] += share_above
-    return projected
+def _write_best_actions(outputs: np.ndarray, atoms: np.ndarray, actions: np.ndarray) -> None:
+    flat = outputs.reshape(-1, len(atoms))
+    q_values = (np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1)).reshape(len(outputs), -1)
+    for row in range(len(actions)):
+        best = 0
+        for action in range(1, q_values.shape[1]):
+            best = action if q_values[row, action] > q_values[row, best] else best
+        actions[row] = best
 
 
 @compiled
-def _softmax(logits: np.ndarray) -> tuple[np.ndarray, float]:
-    """The probabilities, and what to take from the logits for their logarithms."""
-    highest, total = logits[0], ZERO
-    for logit in logits:
-        highest = max(highest, logit)
-    odds = np.empty(len(logits), np.float32)
-    for atom in range(len(logits)):
-        odds[atom] = math.exp(logits[atom] - highest)
-        total += odds[atom]
-    for atom in range(len(logits)):
-        odds[atom] /= total
-    return odds, highest + math.log(total)
-
-
-@compiled
-def _best_action(outputs: np.ndarray, atoms: np.ndarray) -> int:
-    best, best_value = 0, np.float32(-np.inf)
-    for action in range(len(outputs)):
-        value = outputs[action, 0] if len(atoms) == 1 else np.dot(_softmax(outputs[action])[0], atoms)
-        if value > best_value:
-            best, best_value = action, value
-    return best
+def _of_actions(outputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """``(batch, actions, atoms)`` to ``(batch, atoms)``."""
+    chosen = np.empty((len(actions), outputs.shape[2]), np.float32)
+    for row, action in enumerate(actions):
+        if not 0 <= action < outputs.shape[1]:  # compiled code checks no index by itself
+            raise IndexError("The replay buffer holds an action that is outside the action space.")
+        for atom in range(outputs.shape[2]):
+            chosen[row, atom] = outputs[row, action, atom]
+    return chosen

@@ -19,11 +19,11 @@ def collect_rollouts(
     log_interval: int | None = None,
 ) -> RolloutReturn:
     """Callbacks read the local variables, so these have SB3's names. ``self`` is the model."""
-    self.policy.set_training_mode(False)
+    engine = self._engine
+    engine.set_training_mode(False)
     num_collected_steps = num_collected_episodes = 0
     in_steps = train_freq.unit is TrainFrequencyUnit.STEP
     assert in_steps or env.num_envs == 1, "You must use only one env when doing episodic training."
-    engine = self._engine
     acts, stores = ACTING in engine.parts, STORING in engine.parts and replay_buffer is engine.buffer
     callback.on_rollout_start()
     continue_training = True

@@ -123,7 +123,7 @@ def test_an_edited_copy_of_the_package_learns_what_it_says(tmp_path):
     assert paths[0] == "Update path: fused"  # comments and Windows' line endings are no edit
     assert [float(line.split()[1]) == pytest.approx(unedited, abs=1e-3) for line in sums] == [True, False, False]
     for name, path in zip(list(EDITS)[1:], paths[1:], strict=True):
-        assert f"torch for sampling and the loss ({name} in sb3_banana.ddqn" in path
+        assert f"sampling and the loss ({name} in sb3_banana.ddqn" in path
         assert f"UserWarning: {name} in" in result.stderr
 
 
@@ -135,6 +135,11 @@ def test_the_hashes_are_those_of_todays_functions():
 class OwnLoss(DoubleDQN):
     def _loss(self, *args):
         return 3 * super()._loss(*args) + self.q_net.q_net[0].weight.square().sum()
+
+
+class DropoutInTheLoss(DoubleDQN):
+    def _loss(self, *args):
+        return th.nn.functional.dropout(super()._loss(*args), training=self.q_net.training)
 
 
 class LossOfOneLayer(DoubleDQN):
@@ -200,13 +205,14 @@ LEAN_BUFFER = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_t
     [
         ({"cls": OwnLoss, "max_grad_norm": 0.5}, "sampling and the loss (OwnLoss has its own _loss)"),
         ({"cls": LossOfOneLayer, "max_grad_norm": 0.5}, "sampling and the loss (LossOfOneLayer has its own _loss)"),
+        ({"cls": DropoutInTheLoss}, "sampling and the loss (DropoutInTheLoss has its own _loss)"),
         ({"cls": OwnSample, "n_steps": 3}, "sampling (OwnSample has its own _sample)"),
         ({"cls": SampleWithAGradient}, "sampling (SampleWithAGradient has its own _sample)"),
         ({"cls": OwnOptimize}, "sampling and the loss and the optimizer (OwnOptimize has its own _optimize)"),
         ({"cls": OwnTarget}, "the target update (OwnTarget has its own _update_target)"),
         ({"cls": OwnPredict}, "acting (OwnPredict has its own predict)"),
-        ({"cls": OwnTrain}, "the code in train() (OwnTrain has its own train)"),
-        ({"cls": CopiedTrain}, "the code in train() (CopiedTrain has its own train)"),
+        ({"cls": OwnTrain}, "train() (OwnTrain has its own train)"),
+        ({"cls": CopiedTrain}, "train() (CopiedTrain has its own train)"),
         (
             {"replay_buffer_class": OwnBuffer},
             "storing and sampling (the replay buffer is not SB3's plain one)",

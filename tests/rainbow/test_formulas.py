@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from sb3_banana import Rainbow
-from sb3_banana.fused import losses as compiled
+from sb3_banana.fused import categorical as compiled
 from sb3_banana.rainbow import MlpPolicy
 from sb3_banana.rainbow.categorical import kl_divergence, logits_and_target, project
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
@@ -67,6 +67,14 @@ def test_the_projection_is_equation_7_of_the_paper(projection):
         reward, discount, probabilities = 3 * th.randn(()).item(), th.rand(()).item(), th.randn(51).softmax(dim=0)
         nearness = (1 - ((reward + discount * atoms).clamp(-3, 7) - atoms[:, None]).abs() / 0.2).clamp(0, 1)
         th.testing.assert_close(projection(reward, discount, probabilities, atoms), nearness @ probabilities)
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 10, 1000])
+def test_the_compiled_softmax_is_torchs(scale):
+    logits = scale * th.randn(200, 51, generator=th.Generator().manual_seed(0))
+    probabilities, log_sums = map(th.from_numpy, compiled.softmax(logits.numpy()))
+    th.testing.assert_close(probabilities, logits.softmax(dim=1), rtol=1e-5, atol=1e-25)
+    th.testing.assert_close(log_sums, logits.logsumexp(dim=1))
 
 
 def test_a_perfect_prediction_has_no_divergence():
