@@ -13,7 +13,7 @@ class FunctionAgent:
     """A function from one observation, as the environment gives it, to an action."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function, self.env_id = function, "Banana-v0"
+        self.function = function
 
     def predict(self, observations: Any, **_: Any) -> tuple[np.ndarray, None]:
         """For a batch of one. The function may keep a history, so it sees one episode after another."""
@@ -28,7 +28,7 @@ class NetworkAgent:
     """A module from a batch of observations to Q-values. It takes the action with the highest."""
 
     def __init__(self, network: nn.Module) -> None:
-        self.network, self.env_id = network, "Banana-v0"
+        self.network = network
         self._like = next(network.parameters(), th.zeros(0))  # for its device and type
         self._parts = list(network.modules())
 

@@ -53,7 +53,7 @@ def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gy
 
 
 def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.Env:
-    """Only the environment knows whether it will run a player, which has its own physics in place of the recorded."""
+    """Recorded options for the simulator's physics are dropped if the environment turns out to run a real player."""
     try:
         return gym.make(env_id, **(recorded | given))
     except SimulatorOnlyError:
@@ -62,10 +62,10 @@ def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.E
 
 
 def _record_of(model: Any) -> dict[str, Any]:
-    """A model that is still on its environment may be a stock one with no record, or have newer statistics."""
-    record = dict(vars(model))
+    """What the model says of its environment. If it still has that environment, the facts are read from there."""
     if not isinstance(model, BaseAlgorithm):
-        return record
+        return {"env_id": "Banana-v0"}  # a function or a module records nothing
+    record = dict(vars(model))
     if model.env is not None and not isinstance(model, DoubleDQN):
         record |= describe_env(model.env)
     if (normalizer := model.get_vec_normalize_env()) is not None:

@@ -59,7 +59,7 @@ def to_onnx(model: Any) -> bytes:
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ValueError('ONNX export needs an extra: pip install ".[onnx]" (in a checkout)')
     greedy, inputs = _Greedy(model).eval(), onnx_inputs(model)
-    # A batch of one would be taken for a constant.
+    # With an example batch of one, the exporter would fix the batch size at one.
     examples = [th.stack([th.as_tensor(space.sample())] * 2).to(model.device) for space in inputs.values()]
     batch = th.export.Dim("batch")
     log = logging.getLogger("torch.onnx")

@@ -86,13 +86,13 @@ def _load_zip(path: Path) -> Any:
 
 
 def find_zip(source: str | Path) -> Path | None:
-    """None stands for a shipped agent. Its bare name always means it: ``ddqn`` is also a folder in every Zoo log."""
+    """The zip that ``source`` names, or None for a shipped agent, whose name wins over a folder such as ``ddqn``."""
     if isinstance(source, str) and source in pretrained_names():
         return None
     path = Path(source)
     if path.is_file():
         return path
-    # Beside a folder of runs, a zip of the same name is its archive.
+    # The suffix may be left out, unless the name is a folder of runs: a zip of that name is then only its archive.
     if Path(f"{path}.zip").is_file() and not any(path.rglob("*/args.yml")):
         return Path(f"{path}.zip")
     if not path.is_dir():

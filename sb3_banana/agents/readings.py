@@ -16,7 +16,11 @@ Chain = tuple[Layer, ...]
 
 @dataclass(frozen=True, order=True)
 class Rank:
-    """Lower is likelier. Readings with equal ``evidence`` against them are ambiguous, and ``habit`` orders those."""
+    """How unlikely a reading is.
+
+    :param evidence: What the file says against it. If the best readings tie in this, the file is ambiguous.
+    :param habit: How far it is from the way that most people write networks. This orders readings that tie.
+    """
 
     evidence: tuple[int, ...] = ()
     habit: tuple[int, ...] = ()
@@ -101,12 +105,12 @@ def _rank_layout(layout: Reading, layers: Chain) -> Rank:
     is_trained = any(layer.spread > 1 for layer in layers if layer.inputs == OBSERVATION_SIZE)
     misused = sum((layer in used) == (is_trained and layer.looks_untrained) for layer in layers)
     disorder = _out_of_order(trunk + advantage) + _out_of_order(trunk + value)
-    # Heads that are saved by turns keep their turn: the one that starts first ends first.
+    # Whether the heads are saved one after the other or alternating, the one that starts first usually ends first.
     crossed = bool(value) and (advantage[0].position < value[0].position) != (
         advantage[-1].position < value[-1].position
     )
     uneven = abs(len(advantage) - len(value)) if value else 0
-    # Of two output layers, the one that is named like the value head's, or saved nearer to it, is its partner.
+    # Of two layers with 4 outputs, the one saved nearer to the value head is likelier to be the one in use.
     apart = abs(advantage[-1].position - value[-1].position) if value else 0
     return Rank((misused, _misnamed(layout), disorder > 0), (disorder, uneven, crossed, -len(trunk), apart))
 

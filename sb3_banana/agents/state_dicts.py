@@ -102,7 +102,7 @@ def _split_networks(tensors: StateDict) -> dict[str, StateDict]:
         prefix, _, rest = name.partition(".")
         parts[prefix][rest] = tensor
     shapes = {prefix: [tensor.shape for tensor in part.values()] for prefix, part in parts.items()}
-    # A target network is a copy of another part. Within one stack, only square layers look alike.
+    # A target network has the same shapes as another part. So may a square layer that only has "target" in its name.
     copies = (own for prefix, own in shapes.items() if _is_target(prefix) and list(shapes.values()).count(own) > 1)
     return parts if any(len(set(shape)) > 1 for copy in copies for shape in copy) else {"": tensors}
 

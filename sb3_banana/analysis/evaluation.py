@@ -23,7 +23,7 @@ from sb3_banana.analysis.values import ValueRecorder, has_q_values
 from sb3_banana.sim.world import World
 
 MAX_EPISODES = 1_000_000
-# Simulated episodes that share a forward pass. Pictures gain little from a batch, and an unused row costs much.
+# How many simulated episodes share a forward pass. Images gain little from a batch, and make unused rows costly.
 _BATCH, _IMAGE_BATCH = 50, 5
 
 

@@ -1,4 +1,4 @@
-"""Playing the same seed and actions on a real player and on the simulator, to see where and by how much they part."""
+"""Playing the same seed and actions on a real player and on the simulator, to see where and how much they differ."""
 
 import time
 from dataclasses import dataclass

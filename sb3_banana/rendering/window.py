@@ -80,7 +80,7 @@ class Window:
         self.poll()
 
     def poll(self) -> None:
-        """Answer the desktop, which takes a window that does not for a frozen one."""
+        """Handle waiting events. The desktop reports a window as frozen if nothing does."""
         for event in pygame.event.get() if self._window is not None else ():
             for window in list(self._open.values()):
                 if event.type == pygame.QUIT or getattr(event, "window", None) is window._window:

@@ -69,7 +69,7 @@ def test_a_function_may_give_its_action_in_any_usual_form(actions, convert):
 def test_a_module_plays_in_evaluation_mode_and_is_left_as_it_was(agent):
     module = nn.Sequential(nn.Dropout(0.9), deepcopy(agent.playing_net.q_net)).train()
     module[1].eval()
-    assert evaluate(module, 2).scores == evaluate(agent, 2).scores
+    assert evaluate(module, 2).scores == evaluate(agent.playing_net, 2).scores == evaluate(agent, 2).scores
     assert (module.training, module[0].training, module[1].training) == (True, True, False)
 
 
