@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,8 @@ class Evaluation:
     backend: str | None
     seed: int
     epsilon: float
-    scores: list[float]
-    episode_seeds: list[int | None]
+    scores: list[float] = field(repr=False)
+    episode_seeds: list[int | None] = field(repr=False)
     predicted_value: float | None = None
     discounted_return: float | None = None
 
