@@ -5,6 +5,7 @@ python -m benchmarks.continuing imported.zip ...     agents from `sb3-banana imp
 """
 
 import argparse
+import io
 import sys
 import tempfile
 from contextlib import redirect_stdout
@@ -28,7 +29,7 @@ def zoo(folder: str, seed: int, steps: int, start: Path | None = None) -> Path:
     logs = Path(tempfile.mkdtemp(dir=folder))
     arguments = ["train", "--algo", "ddqn", "--env", "Banana-v0", "--eval-freq", -1, "-f", logs]
     arguments += ["--seed", seed, "-n", steps, *(["-i", start] if start else [])]
-    with patch.object(sys, "argv", list(map(str, arguments))), redirect_stdout(None):
+    with patch.object(sys, "argv", list(map(str, arguments))), redirect_stdout(io.StringIO()):
         train()
     return logs / "ddqn/Banana-v0_1/Banana-v0.zip"
 

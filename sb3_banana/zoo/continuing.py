@@ -14,6 +14,7 @@ from sb3_banana.ddqn.saving import read_settings, unpickle
 from sb3_banana.zoo.config import ZOO_KEYS, Entry, merge, setting_names
 
 NETWORK_KEYS = ("policy", "policy_kwargs")  # Zoo never passes these to `load`
+SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 
 
 class SavedRun:
@@ -28,6 +29,7 @@ class SavedRun:
         config = self.files / "config.yml"
         # Zoo reads it in the same way. It is as trustworthy as the zip, which holds pickles.
         self.config: Entry = dict(yaml.unsafe_load(config.read_bytes())) if config.is_file() else {}
+        self.changes: Entry = {}
 
     def entry(self, default: Entry, algorithm: type) -> Entry:
         """The settings with which the run was made, as a YAML entry. ``default`` fills in what nothing records."""
@@ -43,19 +45,26 @@ class SavedRun:
         return entry | self._env_options(default) if records_env else entry
 
     def _env_options(self, default: Entry) -> Entry:
-        options = {name: unpickle(self.settings, name) for name in ("frame_stack", "env_wrapper")}
         # Another environment may not know the saved options.
         is_same_env = self.settings["env_id"] == self.env_id
-        options["env_kwargs"] = self._env_kwargs() if is_same_env else default.get("env_kwargs")
-        if (normalization := self.settings.get("normalization")) and not self.config.get("normalize"):
-            print(
-                "The zip does not say whether rewards were normalized too. They will be, unless you pass "
-                '-params normalize:"dict(norm_reward=False)".'
-            )
-            options["normalize"] = {name: normalization[name] for name in ("clip_obs", "epsilon")}
-            if "" not in normalization["statistics"]:
-                options["normalize"]["norm_obs_keys"] = list(normalization["statistics"])
+        options = {
+            "env_kwargs": self._env_kwargs() if is_same_env else default.get("env_kwargs"),
+            "env_wrapper": unpickle(self.settings, "env_wrapper"),
+        }
+        if not self.config.get("vec_env_wrapper"):  # which may be what stacked or normalized the observations
+            options["frame_stack"] = self.settings.get("frame_stack")
+            options["normalize"] = self.config.get("normalize") or self._normalize_options()
         return {name: value for name, value in options.items() if value}
+
+    def _normalize_options(self) -> Entry | None:
+        if not (saved := self.settings.get("normalization")):
+            return None
+        print(
+            "The zip does not say whether rewards were normalized too. They will be, unless you pass "
+            '-params normalize:"dict(norm_reward=False)".'
+        )
+        keys = {} if "" in saved["statistics"] else {"norm_obs_keys": list(saved["statistics"])}
+        return {"clip_obs": saved["clip_obs"], "epsilon": saved["epsilon"], **keys}
 
     def _env_kwargs(self) -> Entry:
         saved, registered = unpickle(self.settings, "env_kwargs") or {}, gym.spec(self.env_id).kwargs
@@ -69,6 +78,7 @@ class SavedRun:
         normalize, statistics = entry.get("normalize"), self.files / "vecnormalize.pkl"
         if statistics.is_file() and changes.get("normalize", normalize) != normalize:
             raise ValueError(f"normalize cannot change under -i, because Zoo loads {statistics} as it is.")
+        self.changes = changes
         changed = merge(entry, {name: value for name, value in changes.items() if name not in NETWORK_KEYS})
         for name in NETWORK_KEYS:
             if name in changes and changes[name] != entry.get(name):
@@ -89,12 +99,14 @@ class SavedRun:
 
     def print_changed_settings(self, model: Any) -> None:
         """Name each setting of the algorithm in which the loaded ``model`` differs from the zip."""
-        for name in sorted(setting_names(type(model)) & self.settings.keys() & vars(model).keys() - {*NETWORK_KEYS}):
-            _print_change(name, unpickle(self.settings, name), getattr(model, name))
+        names = {*setting_names(type(model)), "wrapper_names"} - {*NETWORK_KEYS}
+        for name in sorted(names & self.settings.keys() & vars(model).keys()):
+            if name in self.changes or not _is_pickled(self.settings[name]):  # two copies of an object may differ
+                _print_change(name, unpickle(self.settings, name), getattr(model, name))
 
 
 def _print_change(name: str, before: Any, now: Any) -> None:
-    before, now = _format_setting(before), _format_setting(now)
+    before, now = _format_setting(name, before), _format_setting(name, now)
     if before != now:
         print(f"Continuing with a changed setting: {name} was {before}, and is now {now}")
 
@@ -107,9 +119,9 @@ def _is_pickled(value: Any) -> bool:
     return isinstance(value, dict) and ":serialized:" in value
 
 
-def _format_setting(value: Any) -> str:
+def _format_setting(name: str, value: Any) -> str:
     if isinstance(value, TrainFreq):
         return f"every {value.frequency} {value.unit.value}s"
-    if callable(value) and not isinstance(value, type):  # a schedule
+    if name in SCHEDULES and callable(value):
         return repr(value(1.0)) if value(1.0) == value(0.0) else f"{value(1.0)} falling to {value(0.0)}"
     return repr(value)

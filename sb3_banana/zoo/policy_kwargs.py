@@ -1,5 +1,6 @@
 """Reading ``policy_kwargs`` as people write it: as YAML that names classes, or as Zoo's ``dict(...)`` text."""
 
+from numbers import Integral
 from pkgutil import resolve_name
 from typing import Any
 
@@ -36,8 +37,13 @@ def parse_policy_kwargs(value: Any, namespace: dict[str, Any]) -> dict[str, Any]
 def _is_net_arch(value: Any) -> bool:
     if isinstance(value, dict):  # actor-critic policies take dict(pi=[...], vf=[...])
         return all(map(_is_net_arch, value.values()))
-    is_list = isinstance(value, list | tuple)
-    return value is None or (is_list and all(type(width) is int and width > 0 for width in value))
+    if isinstance(value, list | tuple):
+        return all(_is_net_arch(item) if isinstance(item, dict) else _is_width(item) for item in value)
+    return value is None
+
+
+def _is_width(value: Any) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
 def _find_class(name: str, text: str) -> Any:

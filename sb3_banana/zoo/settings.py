@@ -13,11 +13,12 @@ from sb3_banana.zoo.continuing import SavedRun
 from sb3_banana.zoo.policy_kwargs import parse_policy_kwargs
 
 
-def gather_settings(manager: Any, base: type, saved: SavedRun | None) -> tuple[Entry, Entry]:
+def gather_settings(manager: Any, base: type) -> tuple[Entry, Entry]:
     """The settings that Zoo is to apply, and the whole entry, for the run's config.yml.
 
+    Under ``-i``, this leaves a ``SavedRun`` in ``manager.saved_run``.
+
     :param base: The class that ``--algo`` stands for.
-    :param saved: What ``-i`` continues.
     """
     from rl_zoo3 import exp_manager
 
@@ -25,8 +26,10 @@ def gather_settings(manager: Any, base: type, saved: SavedRun | None) -> tuple[E
     name, entry = config.read_entry(manager.config, manager.env_name.gym_id, manager._is_atari)
     entry, changes = _with_numbers(entry), _from_flags(manager)
 
-    if saved is not None:
+    saved = None
+    if manager.continue_training:
         print(f"Loading hyperparameters from: {manager.trained_agent}")
+        saved = manager.saved_run = SavedRun(manager.trained_agent, manager.env_name.gym_id, manager.env_name)
     if saved is None or is_named:
         print(f"Loading hyperparameters from: {manager.config}")
         if name == "default" and not manager.optimize_hyperparameters:

@@ -40,7 +40,7 @@ def print_summary(
     """Print the summary of a run whose model has been saved.
 
     :param threshold: The mean score that solves the task, if it has one.
-    :param stopped: Whether a signal ended the run.
+    :param stopped: Whether a signal or an error ended the run.
     """
     run = Path(manager.save_path)
     saved, backend = run / f"{manager.env_name}.zip", getattr(manager.args, "backend", None)

@@ -53,9 +53,10 @@ def train_and_save(zoo_learn: Callable[..., None], manager: Any, model: BaseAlgo
             raise SystemExit("An environment's process has died. If it could say why, its error is above.") from failure
         raise
     finally:
-        if getattr(manager, "is_saved", False) and manager.verbose > 0 and (has_ended or signals.received):
+        if getattr(manager, "is_saved", False) and manager.verbose > 0:
             with suppress(OSError, KeyboardInterrupt):  # the terminal may be gone, or its user tired of waiting
-                print_summary(manager, model, progress, threshold, time.monotonic() - start, bool(signals.received))
+                is_cut_short = bool(signals.received) or not has_ended
+                print_summary(manager, model, progress, threshold, time.monotonic() - start, is_cut_short)
 
 
 def _choose_display(manager: Any) -> Display:

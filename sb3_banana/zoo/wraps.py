@@ -16,7 +16,6 @@ from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.rainbow import Rainbow
 from sb3_banana.zoo.builder import ModelBuilder
-from sb3_banana.zoo.continuing import SavedRun
 from sb3_banana.zoo.extras import check_installed
 from sb3_banana.zoo.runs import claim_run_folder
 from sb3_banana.zoo.settings import gather_settings
@@ -53,7 +52,7 @@ def read_hyperparameters(original: Callable[..., Any], manager: Any) -> tuple[di
     from rl_zoo3 import ALGOS
 
     base = getattr(ALGOS[manager.algo], "base", ALGOS[manager.algo])  # a ModelBuilder may stand in for the class
-    applied, entry = gather_settings(manager, base, _saved_run(manager))
+    applied, entry = gather_settings(manager, base)
     manager.env_kwargs = entry.get("env_kwargs", {})
     manager.eval_env_kwargs = manager.env_kwargs | (manager._eval_env_kwargs_args or {})
     return applied, OrderedDict(sorted(entry.items()))
@@ -85,9 +84,9 @@ def setup_experiment(original: Callable[..., Any], manager: Any) -> Any:
         model.env_wrapper = entry.get("env_wrapper")
     elif manager.args.backend is not None:  # our own algorithms say this themselves
         print(f"Back end: {manager.args.backend}")
-    if (saved := _saved_run(manager)) is not None:
-        saved.restore_statistics(model.get_vec_normalize_env())
-        saved.print_changed_settings(model)
+    if manager.continue_training:
+        manager.saved_run.restore_statistics(model.get_vec_normalize_env())
+        manager.saved_run.print_changed_settings(model)
         # A named file may hold the saved value by habit, but whoever types it wants epsilon to start there again.
         if isinstance(model, DoubleDQN) and "exploration_initial_eps" in (manager.custom_hyperparams or ()):
             exploration.restart(model, model.num_timesteps)
@@ -133,9 +132,3 @@ def _using_builder(algo: str) -> AbstractContextManager[Any]:
 
     base = ALGOS[algo]
     return patch.dict(ALGOS, {algo: ModelBuilder(base)} if issubclass(base, DoubleDQN) else {})
-
-
-def _saved_run(manager: Any) -> SavedRun | None:
-    if not manager.continue_training:
-        return None
-    return SavedRun(manager.trained_agent, manager.env_name.gym_id, manager.env_name)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import DQN
@@ -70,6 +71,19 @@ def test_params_can_set_epsilon_anew(train, start, epsilon):
     first = train("--eval-freq", -1, "-n", 300, "-params", "exploration_decay:0.5", "learning_starts:300")
     flags = ["-params", f"exploration_initial_eps:{start}"] if start else []
     assert DoubleDQN.load(train(*QUICK, "-i", first, *flags)).exploration_rate == epsilon
+
+
+def test_frames_that_a_vec_env_wrapper_stacks_are_not_stacked_twice(train):
+    conf = HEAD + "  vec_env_wrapper:\n    - stable_baselines3.common.vec_env.VecFrameStack: {n_stack: 2}\n"
+    assert DoubleDQN.load(train(*QUICK, "-i", train(*QUICK, conf=conf))).observation_space.shape == (74,)
+
+
+def test_a_model_from_python_goes_on_and_the_log_names_the_wrapper_that_zoo_cannot_rebuild(train, capsys):
+    env = gym.wrappers.ClipReward(gym.make("Banana-v0", wall_friction=False), 0, 1)
+    DoubleDQN("MlpPolicy", env, learning_rate=lambda _: 0.25).learn(4).save("mine.zip")
+    model = DoubleDQN.load(train(*QUICK, "-i", "mine.zip"))
+    assert (model.lr_schedule(1), model.env_kwargs) == (0.25, {"wall_friction": False})
+    assert changes(capsys) == ["Continuing with a changed setting: wrapper_names was ['ClipReward'], and is now []"]
 
 
 def test_the_back_end_that_the_run_chose_is_kept(train, monkeypatch):

@@ -68,10 +68,10 @@ def test_evaluations_record_value_estimates(train, scripted):
     assert np.load(RUN / "values.npz")["timesteps"].tolist() == [20, 40]
 
 
-def test_an_envs_failure_saves_the_model_and_is_raised(at_step_101):
+def test_an_envs_failure_saves_the_model_and_is_raised(at_step_101, capsys):
     with pytest.raises(ZeroDivisionError):
         at_step_101(lambda: 1 / 0)
-    assert saved_steps() == 100
+    assert saved_steps() == 100 and "Stopped at step 100" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("number", signals.STOP_SIGNALS)
