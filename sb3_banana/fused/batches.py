@@ -38,21 +38,15 @@ def from_samples(samples: Any, gamma: float, weighted: bool, n_values: int) -> B
 
 @compiled
 def gather(
-    batch: Batch,
-    stored: tuple[np.ndarray, ...],
-    rows: np.ndarray,
-    columns: np.ndarray,
-    newest: int,
-    n_steps: int,
-    gamma: float,
+    batch: Batch, stored: tuple[np.ndarray, ...], places: np.ndarray, newest: int, n_steps: int, gamma: float
 ) -> None:
-    """The twin of ``replay.transitions_at``."""
+    """The twin of ``transitions_at``. ``places`` holds the rows, and then the columns."""
     observations, actions, returns, discounts, _ = batch
     stored_observations, next_observations, stored_actions, rewards, dones, timeouts = stored
     size, n_values = len(actions), observations.shape[1]
     for i in range(size):
-        first = last = rows[i]
-        env = columns[i]
+        first = last = places[0, i]
+        env = places[1, i]
         total, discount = np.float64(rewards[first, env]), gamma
         for _ in range(1, n_steps):
             if dones[last, env] or timeouts[last, env] or last == newest:

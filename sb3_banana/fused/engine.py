@@ -11,7 +11,7 @@ import scipy.linalg.cython_blas  # noqa: F401 (Numba's BLAS must be loaded befor
 import torch as th
 from threadpoolctl import ThreadpoolController
 
-from sb3_banana.fused import batches, losses, rollouts, updates
+from sb3_banana.fused import batches, losses, random_rows, rollouts, updates
 from sb3_banana.fused.allow_list import ACTING, LOOP, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, TRAIN, Inspection
 from sb3_banana.fused.binding import Binding
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET
@@ -33,7 +33,8 @@ class Engine:
         self.buffer, self.optimizer = model.replay_buffer, model.policy.optimizer
         self.binding, self.checked = Binding(inspection), False
         self.tables, self.sizes = self.binding.tables, self.binding.sizes
-        self.batch_of_size = cache(partial(batches.empty_batch, n_values=model.observation_space.shape[0]))
+        # One for each size, and with or without weights. Making them anew for every update would take longer.
+        self.kept_batch = cache(lambda size, _: batches.empty_batch(size, *self.buffer.obs_shape))
         self.modules = [model.policy, *model.q_net.modules()] if inspection.has_plain_mode else []
         if inspection.layout is not None:
             layers, draws, atoms = inspection.layout
@@ -112,18 +113,16 @@ class Engine:
 
     def _sample(self, batch_size: int, prioritized: bool) -> tuple[batches.Batch, np.ndarray | None]:
         """A batch from the random numbers that SB3 would draw, and its indices if it has priorities."""
-        buffer, model, batch, indices = self.buffer, self.model, self.batch_of_size(batch_size), None
+        buffer, model, batch, indices = self.buffer, self.model, self.kept_batch(batch_size, prioritized), None
+        places = np.empty((2, batch_size), np.int64)
         if prioritized:
-            indices, weights = model._draw_by_priority(batch_size)
-            rows, columns = np.divmod(indices, buffer.n_envs)
+            indices, batch[-1][:] = model._draw_by_priority(batch_size)
+            np.divmod(indices, buffer.n_envs, out=tuple(places))
         else:
-            rows, weights = np.random.randint(0, buffer.size(), size=batch_size), 1.0
-            columns = np.zeros(batch_size, rows.dtype)  # with one env, NumPy would draw nothing and return zeros too
-            if buffer.n_envs > 1:
-                columns = np.random.randint(0, buffer.n_envs, size=batch_size)
-        batch[-1][:] = weights
+            generator = random_rows.addresses_of(np.random.get_bit_generator())
+            random_rows.draw_places(*generator, buffer.size(), buffer.n_envs, places)
         n_steps, gamma = getattr(buffer, "n_steps", 1), float(getattr(buffer, "gamma", model.gamma))
-        batches.gather(batch, _stored(buffer), rows, columns, (buffer.pos - 1) % buffer.buffer_size, n_steps, gamma)
+        batches.gather(batch, _stored(buffer), places, (buffer.pos - 1) % buffer.buffer_size, n_steps, gamma)
         if model.mirror:
             batches.mirror_half(batch, *model._symmetry())
         return batch, indices

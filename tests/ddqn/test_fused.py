@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_banana import DoubleDQN
+from sb3_banana.fused import random_rows
 from sb3_banana.fused.updates import NEGLIGIBLE
 from tests.ddqn.toys import assert_same_state, learned_state
 
@@ -215,3 +216,14 @@ def test_a_global_optimizer_hook_is_called():
     calls = []
     with register_optimizer_step_post_hook(lambda *_: calls.append(1)):
         assert make().learn(100)._n_updates == len(calls) > 0
+
+
+@pytest.mark.parametrize(("n_rows", "n_envs"), [(1, 1), (2, 3), (64, 1), (65, 16), (1_000_003, 5)])
+def test_compiled_code_draws_the_rows_and_columns_that_numpy_draws(n_rows, n_envs):
+    places = np.empty((2, 50), np.int64)
+    np.random.seed(n_rows)
+    random_rows.draw_places(*random_rows.addresses_of(np.random.get_bit_generator()), n_rows, n_envs, places)
+    following = np.random.random()
+    np.random.seed(n_rows)
+    assert places.tolist() == [np.random.randint(0, count, size=50).tolist() for count in (n_rows, n_envs)]
+    assert np.random.random() == following

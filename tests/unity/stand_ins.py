@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-
 from tests.systems import WINDOWS
 
 ROOT = Path(__file__).parents[2]
