@@ -1,6 +1,6 @@
 """The speed of training, as ratios from one run. Run it while nothing else does.
 
-python -m benchmarks.speed [PART ...]     # the part `learn` needs SBX: pip install ".[bench]"
+python -m benchmarks.speed [PART ...]     # `learn` times SBX too, if it is installed: pip install ".[bench]"
 
 Thread settings are the defaults, except where it says "one core". A machine's speed can halve from one second to the
 next, so what is compared takes turns in short rounds, and a ratio is the median of the rounds' own ratios.
@@ -17,14 +17,18 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import psutil
+import torch as th
+from stable_baselines3 import DQN
 
 import sb3_banana
 from benchmarks.common import describe_machine, print_table, run_parts, step_seconds, take_turns
@@ -46,6 +50,7 @@ SHARED: dict[str, Any] = {
 }
 ROUNDS, ROUND_STEPS = 40, 1200
 REPEATS = 3
+STOCK = "SB3's `DQN`"
 
 
 def fresh_process() -> ProcessPoolExecutor:
@@ -67,22 +72,35 @@ def seconds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
     return time.perf_counter() - start
 
 
+class OwnLoss(sb3_banana.DoubleDQN):
+    """The same loss, but the fused path cannot know that."""
+
+    def _loss(self, *args: Any) -> Any:
+        return super()._loss(*args)
+
+
+def sbx_dqn(*args: Any, **kwargs: Any) -> Any:
+    return import_module("sbx").DQN(*args, target_update_interval=4, **kwargs)  # only its own process loads JAX
+
+
+CONTENDERS: dict[str, Callable[..., Any]] = {
+    "`DoubleDQN`": sb3_banana.DoubleDQN,
+    "A subclass with its own `_loss`": OwnLoss,
+    "`DoubleDQN` with `fused=False`": partial(sb3_banana.DoubleDQN, fused=False),
+    "`Rainbow`, all switches on": sb3_banana.Rainbow,
+    STOCK: partial(DQN, target_update_interval=4),
+}
+if find_spec("sbx"):
+    CONTENDERS["SBX's `DQN`"] = sbx_dqn
+
+
 @cache
 def warm_model(contender: str) -> Any:
     """This process's model, on one core, after a warm-up in which everything compiles."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    import torch as th
-
     th.set_num_threads(1)
-    env = gym.make("Banana-v0")
-    model: Any
-    if contender.startswith("DoubleDQN"):
-        model = sb3_banana.DoubleDQN("MlpPolicy", env, fused=contender == "DoubleDQN", **SHARED)
-    else:
-        library = import_module("sbx" if contender.startswith("SBX") else "stable_baselines3")
-        model = library.DQN("MlpPolicy", env, target_update_interval=4, **SHARED)
-    return model.learn(ROUND_STEPS)
+    return CONTENDERS[contender]("MlpPolicy", gym.make("Banana-v0"), **SHARED).learn(ROUND_STEPS)
 
 
 def learning_round(contender: str) -> float:
@@ -94,15 +112,14 @@ def gradient_steps(contender: str) -> int:
 
 
 def learn() -> None:
-    names = ("DoubleDQN", "DoubleDQN, fused=False", "SB3 DQN", "SBX DQN")
     with ExitStack() as stack:
-        runners = {name: partial(in_process, stack.enter_context(fresh_process())) for name in names}
+        runners = {name: partial(in_process, stack.enter_context(fresh_process())) for name in CONTENDERS}
         times = take_turns({name: partial(run, learning_round, name) for name, run in runners.items()}, ROUNDS)
         updates = {name: run(gradient_steps, name) for name, run in runners.items()}
     print_table(
-        ["`learn()` on one core", "Steps a second", "Gradient steps", "`DoubleDQN` is faster by"],
+        ["`learn()` on one core", "Steps a second", "Gradient steps", "Times as fast as SB3"],
         [
-            [name, f"{ROUND_STEPS / median(own):,.0f}", f"{updates[name]:,}", f"{median(own / times[names[0]]):.1f}"]
+            [name, f"{ROUND_STEPS / median(own):,.0f}", f"{updates[name]:,}", f"{median(times[STOCK] / own):.2f}"]
             for name, own in times.items()
         ],
     )
@@ -158,26 +175,17 @@ def pair() -> None:
     )
 
 
-def first_steps(folder: str) -> float:
+def first_steps() -> float:
     """The time that compiled code adds to a run: importing Numba, and compiling or loading all that training calls."""
-    os.environ["NUMBA_CACHE_DIR"] = folder
-    from stable_baselines3 import DQN
-
     DQN("MlpPolicy", "CartPole-v1", learning_starts=0).learn(8)  # what any SB3 run loads on first use
     return seconds(lambda: sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0").learn(100))
 
 
-def importing_torch() -> float:
-    return seconds(import_module, "torch")
-
-
 def compiling() -> None:
-    torch = median(in_fresh_process(importing_torch) for _ in range(REPEATS))
-    with tempfile.TemporaryDirectory() as folder:
-        first = in_fresh_process(first_steps, folder)
-        later = median(in_fresh_process(first_steps, folder) for _ in range(REPEATS))
-    rows = {"`import torch`": torch, "Compiling, in a first run": first, "Loading, in a later run": later}
-    print_table(["", "Seconds", "Imports of torch"], [[n, f"{t:.2f}", f"{t / torch:.2f}"] for n, t in rows.items()])
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+        first = in_fresh_process(first_steps)
+        later = median(in_fresh_process(first_steps) for _ in range(REPEATS))
+    print(f"Compiling takes {first:.1f} s in a first run. Loading the result takes {later:.1f} s in later runs.")
 
 
 def long_run() -> None:
@@ -214,7 +222,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
     names = parser.parse_args().parts
-    print(describe_machine(*(("sbx-rl", "jax") if "learn" in (names or PARTS) else ())))
+    print(describe_machine(*(("sbx-rl", "jax") if find_spec("sbx") else ())))
     run_parts(PARTS, names)
 
 

@@ -2,6 +2,7 @@
 
 ``definitions.json`` holds a hash of each such function's syntax tree, so comments, formatting and line endings do not
 count. After changing a function *and its twin*, renew the hashes with ``python -m sb3_banana.fused.definitions``.
+If it calls a new function, first add a line for that one to the file.
 """
 
 import ast
@@ -90,10 +91,14 @@ def _callees(function: FunctionType, names: list[str], instance: Any) -> Iterato
     modules = [home, *(value for value in map(function.__globals__.get, names) if isinstance(value, ModuleType))]
     for module in modules:
         if module is not None and module.__name__.startswith((*CHECKED_PACKAGES, "torch.nn.functional")):
-            found = ((name, vars(module).get(name)) for name in names)
-            yield from ((module, name) for name, value in found if callable(value) and not isinstance(value, type))
+            yield from ((module, name) for name in names if _is_function(vars(module).get(name)))
     if "super" in names and instance is not None:
         yield super(inspect.getclosurevars(function).nonlocals["__class__"], instance), function.__name__
+
+
+def _is_function(value: Any) -> bool:
+    """Anything that can be called, since a patch may be a ``partial`` or a mock, except for classes and annotations."""
+    return callable(value) and not isinstance(value, type) and type(value).__module__ != "typing"
 
 
 @cache

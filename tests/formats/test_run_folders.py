@@ -43,13 +43,16 @@ def test_the_runs_and_the_sweep_are_plotted(stored):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_is_continued(stored, name, zoo):
+def test_a_run_is_continued_with_its_own_settings(stored, name, zoo):
     algo, env_id = name.removesuffix("_1").split("/")
     start = stored / "zoo" / name / f"{env_id}.zip"
-    zoo("train", "--algo", algo, "--env", env_id, *shlex.split(RUNS[name]), "-n", 200, "-i", start)
+    zoo("train", "--algo", algo, "--env", env_id, "-n", 200, "-i", start)
     before, after = read_settings(start), read_settings(Path("logs", name, start.name))
     assert after["num_timesteps"] == before["num_timesteps"] + 200
     assert after["_n_updates"] > before["_n_updates"]
+    for setting in ("tau", "buffer_size", "env_kwargs", "frame_stack", "n_envs"):
+        assert after.get(setting) == before.get(setting)
+    assert (after.get("normalization") is None) == (before.get("normalization") is None)
 
 
 def test_a_sweep_keeps_its_finished_seeds_and_takes_more(stored):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from tests.systems import WINDOWS
 
 ROOT = Path(__file__).parents[2]

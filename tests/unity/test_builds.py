@@ -7,10 +7,10 @@ import zipfile
 
 import gymnasium as gym
 import pytest
-from tests.systems import WINDOWS, needs_links, needs_permission_bits
 
 from sb3_banana.unity import PlayerError, builds
 from sb3_banana.unity.builds import find_build
+from tests.systems import WINDOWS, needs_links, needs_permission_bits
 from tests.unity.stand_ins import launches, make_player
 
 LAYOUTS = {  # the program, its data, and how its file begins

@@ -6,11 +6,11 @@ from ast import literal_eval
 import gymnasium as gym
 import numpy as np
 import pytest
-from tests.systems import needs_no_display
 
 from sb3_banana.analysis.parity import play, random_actions
 from sb3_banana.envs.visual import through_jpeg
 from sb3_banana.unity import PlayerError
+from tests.systems import needs_no_display
 from tests.unity.stand_ins import is_running, launches, make_player
 
 COMMAND_IS_TRAINING, COMMAND_SIDE_CHANNEL = "3", "5"

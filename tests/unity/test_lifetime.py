@@ -12,8 +12,8 @@ from contextlib import contextmanager
 import gymnasium as gym
 import psutil
 import pytest
-from tests.systems import WINDOWS, WINE, needs_fork
 
+from tests.systems import WINDOWS, WINE, needs_fork
 from tests.unity.stand_ins import eventually, launches, leftovers, make_player
 
 
