@@ -53,7 +53,7 @@ def plot_runs(
     :param curves: Any of ``"training"``, ``"evaluation"`` and ``"values"``.
     :param x: ``"episodes"``, ``"steps"`` or ``"time"``. By default episodes for training curves alone, else steps.
     """
-    kinds = [choice("curves", kind, CURVES) for kind in curves or [None]]
+    kinds = [choice("curves", kind, CURVES) for kind in curves or [""]]
     x = choice("x", x or ("episodes" if kinds == ["training"] else "steps"), X_AXES)
     drawing = _Drawing(by_environment(groups), kinds, x)
     figure = drawing.make_figure()
@@ -150,11 +150,12 @@ class _Drawing:
         axes.set_ylabel("Score")
 
     def _mark_solving(self, axes: Axes, runs: list[Run], color: Any) -> None:
-        if not (text := _solved_text(runs)):
+        text, threshold = _solved_text(runs), runs[0].threshold
+        if text is None or threshold is None:
             return
         places = [positions(run, self.x)[run.solved_episode - 1] if run.solved_episode else np.inf for run in runs]
         place = float(np.median(places))
-        axes.plot([place], [runs[0].threshold], "o", color=color, markeredgecolor="black", zorder=5)
+        axes.plot([place], [threshold], "o", color=color, markeredgecolor="black", zorder=5)
         if self.has_one_setting:
             axes.axvline(place, color=_GREY, linestyle=":", linewidth=1)
             side = 1 if place < axes.dataLim.xmax / 2 else -1
