@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedWriter
 from pathlib import Path
+
+_RETRIES = 20 if os.name == "nt" else 0
 
 
 @contextmanager
@@ -26,7 +29,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, partial)
-        partial.replace(target)
+        _replace(partial, target)
     except OSError as error:
         about_another_file = error.filename is not None and str(error.filename) not in (str(partial), str(target))
         if error.errno is None or about_another_file or isinstance(error, ConnectionError):
@@ -34,3 +37,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
         raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, target: Path) -> None:
+    """Windows refuses while another program has either file open, as a virus scanner or a reader has for a moment."""
+    for _ in range(_RETRIES):
+        with suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(0.1)
+    partial.replace(target)
