@@ -32,7 +32,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy, QNetwork
 from sb3_banana.ddqn import acceleration, buffers, env_checks, exploration, resuming, saving, settings, targets
 from sb3_banana.ddqn.env_record import describe_env, describe_normalization
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
-from sb3_banana.ddqn.policies import MlpPolicy, with_network
+from sb3_banana.ddqn.policies import MlpPolicy, playing_with
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.envs.symmetry import Symmetry
@@ -178,7 +178,7 @@ class DoubleDQN(DQN):
         self._linear_horizon = 0  # the length of the first run in environment steps, which a continued run keeps
         self._refilled_at = 0  # the environment step before which a continued run only collects
         self._stopped_rollout: RolloutReturn | None = None  # one that a callback has cut short
-        self._is_exploring = self._has_warned_of_restart = False
+        self._has_warned_of_restart = False
         self._device_was_auto = device == "auto"
         self._mirror: Symmetry | None = None
         self._engine: Engine | None = None
@@ -260,26 +260,21 @@ class DoubleDQN(DQN):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The greedy action or, unless ``deterministic``, an epsilon-greedy one with a coin for each observation."""
-        if deterministic:
-            return self._acting_policy(observation).predict(observation, state, episode_start, deterministic=True)
-        actions = self._greedy_actions(observation)
+        plays_online = self.predict_with == "online" or exploration.is_training_step()
+        with nullcontext() if plays_online else playing_with(self.policy, self.q_net_target):
+            if deterministic:
+                return self.policy.predict(observation, state, episode_start, deterministic=True)
+            actions = self._greedy_actions(observation)
         return exploration.explore(actions, self.exploration_rate, self._random_action), state
 
     def _greedy_actions(self, observation: Observation) -> np.ndarray:
         """The greedy actions, before epsilon-greedy exploration is applied. Noisy networks draw their noise here."""
-        return self._acting_policy(observation).predict(observation, deterministic=False)[0]
+        return self.policy.predict(observation, deterministic=False)[0]
 
     def _random_action(self) -> Any:
         if self.exploration_weights is None:
             return self.action_space.sample()
         return self.action_space.sample(probability=np.divide(self.exploration_weights, sum(self.exploration_weights)))
-
-    def _acting_policy(self, observation: Observation) -> DQNPolicy:
-        """SB3 acts in training through ``predict`` too, and there the online network must play."""
-        in_training = self._is_exploring or observation is self._last_obs  # the latter for an own _sample_action
-        if in_training or self.predict_with == "online":
-            return self.policy
-        return with_network(self.policy, self.playing_net)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -287,11 +282,7 @@ class DoubleDQN(DQN):
         if self.num_timesteps < learning_starts:
             actions = np.array([self._random_action() for _ in range(n_envs)])
             return actions, actions
-        self._is_exploring = True
-        try:
-            return super()._sample_action(learning_starts, action_noise, n_envs)
-        finally:
-            self._is_exploring = False
+        return super()._sample_action(learning_starts, action_noise, n_envs)
 
     # The training loop, which is SB3's
 
@@ -388,6 +379,8 @@ class DoubleDQN(DQN):
                 "environment for NaN or infinite values, or lower learning_rate, or set loss='huber' or max_grad_norm."
             )
         return loss
+
+    _finite = _check_finite  # for subclasses that have copied train() from the first release
 
     def _record_values(self, q_taken: th.Tensor, td_targets: th.Tensor) -> None:
         if hasattr(self, "_logger"):  # there is none before the first learn()

@@ -1,5 +1,7 @@
 """Epsilon-greedy exploration, and how epsilon falls."""
 
+import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,14 @@ def explore(actions: np.ndarray, epsilon: float, random_action: Callable[[], int
         if np.random.random() < epsilon:
             actions.flat[index] = random_action()
     return actions
+
+
+def is_training_step() -> bool:
+    """Whether the caller is choosing an action for training, which SB3 does through ``predict`` too.
+
+    A flag would not do: a subclass's own ``_sample_action`` would never set it.
+    """
+    return any(frame.f_code.co_name == "_sample_action" for frame, _ in traceback.walk_stack(inspect.currentframe()))
 
 
 def linear_fraction(model: Any) -> float:

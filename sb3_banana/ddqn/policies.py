@@ -1,9 +1,13 @@
 """The default policy, and two helpers for policies of any kind."""
 
-import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch as th
-from stable_baselines3.dqn.policies import DQNPolicy
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
+
+_SWAPPING = threading.RLock()  # a server may call predict from several threads
 
 
 class MlpPolicy(DQNPolicy):
@@ -14,11 +18,15 @@ class MlpPolicy(DQNPolicy):
             super().set_training_mode(mode)
 
 
-def with_network(policy: DQNPolicy, network: th.nn.Module) -> DQNPolicy:
-    """A view of ``policy`` that plays with ``network``, through whatever methods a user's policy class overrides."""
-    view = copy.copy(policy)
-    view._modules = {**policy._modules, "q_net": network}
-    return view
+@contextmanager
+def playing_with(policy: DQNPolicy, network: QNetwork) -> Iterator[None]:
+    """Let ``policy`` play with ``network`` for a moment, through whatever a user has overridden in the policy."""
+    with _SWAPPING:
+        own, policy.q_net = policy.q_net, network
+        try:
+            yield
+        finally:
+            policy.q_net = own
 
 
 def dueling(*, value: th.Tensor, advantages: th.Tensor) -> th.Tensor:

@@ -144,6 +144,8 @@ def _upgrades(settings: dict[str, Any]) -> dict[str, Any]:
     if "_first_epsilon" in settings:
         return {}
     upgrades = {"_first_epsilon": settings.get("exploration_initial_eps") if settings.get("num_timesteps") else None}
+    if "_linear_horizon" not in settings:  # a zip of SB3's own DQN
+        upgrades["_linear_horizon"] = settings.get("_total_timesteps", 0)
     # Only `import` made a model that names an environment, but has never been given one.
     if settings.get("env_id") and settings.get("wrapper_names") is None and not settings.get("num_timesteps"):
         upgrades |= {"imported": True, "predict_with": "target"}  # its two networks are still the same

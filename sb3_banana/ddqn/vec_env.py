@@ -6,11 +6,21 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_banana.fused.definitions import changes
+
 
 class LeanVecEnv(DummyVecEnv):
     """``DummyVecEnv``, whose ``deepcopy`` of an observation or an info takes longer than a step of the simulator."""
 
+    is_patched = False
+
+    def reset(self) -> VecEnvObs:
+        self.is_patched = any(changes(DummyVecEnv, "step_wait", visited=[]))
+        return super().reset()
+
     def step_wait(self) -> VecEnvStepReturn:
+        if self.is_patched:
+            return super().step_wait()
         infos = []
         for index, env in enumerate(self.envs):
             observation, reward, terminated, truncated, info = env.step(self.actions[index])

@@ -72,7 +72,7 @@ class Inspection:
             LOOP: loop,
             ACTING: loop
             or network
-            or self._changed(model, "_sample_action", "predict", "_greedy_actions", "_acting_policy")
+            or self._changed(model, "_sample_action", "predict", "_greedy_actions")
             or self._changed(policy, "predict", "_predict", "obs_to_tensor")
             or self._changed(model.q_net, "_predict"),
             STORING: loop
@@ -103,7 +103,9 @@ class Inspection:
         model, networks = self.model, (self.model.q_net, self.model.q_net_target)
         self.lookups += [(model, "q_net"), (model, "q_net_target")]
         modules = [module for network in networks for module in network.modules()]
-        for module in modules:
+        if change := self._changed(th.nn.functional, "linear", "relu"):
+            yield change
+        for module in (module for module in modules if type(module) is not th.nn.ModuleList):
             names = (name for name in ("forward", "outputs", "extract_features") if hasattr(type(module), name))
             if change := self._changed(module, *names):
                 yield change
@@ -130,6 +132,8 @@ class Inspection:
         self.lookups.append((self.model.policy, "optimizer"))
         if change := self._changed(self.model, "_optimize") or self._changed(optimizer, "zero_grad"):
             yield change
+        if change := self._changed(th.nn.utils, "clip_grad_norm_"):
+            yield change
         optimized = [id(parameter) for group in optimizer.param_groups for parameter in group["params"]]
         if optimized != list(map(id, self.model.q_net.parameters())):
             yield "the optimizer does not hold just the online network's weights"
@@ -138,8 +142,9 @@ class Inspection:
         model = self.model
         if change := self._changed(model, "_loss", "_q_and_targets", "_record_values"):
             yield change
-        if hasattr(model.q_net, "action_stream") and not self.is_rainbow:
-            yield "the networks are Rainbow's"
+        plain = [getattr(type(model), name) is getattr(self.definition, name) for name in ("_loss", "_sample")]
+        if any(plain) if self.is_rainbow else hasattr(model.q_net, "action_stream"):
+            yield "parts of DoubleDQN and Rainbow are mixed"
         if self.layout is not None and self.layout.draws:
             self.lookups.append((model, "detach_target"))
             if not model.detach_target:

@@ -29,21 +29,33 @@ class Binding:
             for role, name in enumerate(ADAM_STATE, updates.FIRST_MOMENT):
                 roles[role] = [state[name] for state in states]
         self.tables = np.zeros((len(updates.ROLES), len(self.online)), np.int64)
-        for role, tensors in roles.items():
-            self.tables[role] = [tensor.data_ptr() for tensor in tensors]
+        self.roles, self.tensors = list(roles), list(chain(*roles.values()))
+        self.forms = list(map(_form, self.tensors))
+        self.addresses: list[int] = []
+        self.follow_tensors()
         self.sizes = np.array([parameter.numel() for parameter in self.online], np.int64)
 
         lookups = {(id(owner), name): (owner, name) for owner, name in inspection.lookups}  # each one once
         self.owners, self.names = zip(*lookups.values(), strict=True)
-        self.parameters, self.hook_tables = self.online + target, inspection.hook_tables
+        self.hook_tables = inspection.hook_tables
         self.members = inspection.members + ([self.optimizer.state, *states] if OPTIMIZER in parts else [])
-        # Holding these keeps every address and id valid, whatever becomes of the model's own objects.
-        self.held = [tensor.detach() for tensor in chain(*roles.values())], list(map(dict, self.members))
+        self.held = list(map(dict, self.members))  # so that no new object can take the id of an old one
         self.fingerprint = self._fingerprint()
+
+    def follow_tensors(self) -> bool:
+        """Renew the addresses, which change with ``tensor.data = ...``. False if compiled code cannot follow."""
+        addresses = list(map(th.Tensor.data_ptr, self.tensors))
+        if addresses != self.addresses:
+            if list(map(_form, self.tensors)) != self.forms:
+                return False
+            self.tables[self.roles] = np.reshape(addresses, (len(self.roles), -1))
+            # Holding the memory keeps every address valid, whatever becomes of the model's own tensors.
+            self.addresses, self.memory = addresses, [tensor.detach() for tensor in self.tensors]
+        return True
 
     def is_stale(self) -> bool:
         """Whether a part has been swapped: ``set_parameters`` replaces Adam's state, and a callback anything."""
-        return self._fingerprint() != self.fingerprint
+        return self._fingerprint() != self.fingerprint or not self.follow_tensors()
 
     def _fingerprint(self) -> list[Any]:
         """It is taken before every gradient step, so it loops with ``map``, which is faster."""
@@ -54,9 +66,12 @@ class Binding:
             *map(groups[0].get, ADAM_EXTRAS),
             *map(getattr, self.owners, self.names),
             *map(len, filter(None, self.hook_tables)),
-            *map(th.Tensor.data_ptr, self.parameters),
             *map(id, chain.from_iterable(map(dict.values, self.members))),
         ]
+
+
+def _form(tensor: th.Tensor) -> tuple:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.is_contiguous()
 
 
 def _adam_state(optimizer: th.optim.Optimizer, parameter: th.Tensor) -> dict[str, th.Tensor]:

@@ -52,14 +52,16 @@ def changes(owner: Any, name: str, visited: list[Lookup], callers: tuple[str, ..
     visited.append((owner, name))
     found = getattr(owner, name)
     function = getattr(found, "__func__", found)
-    if getattr(function, "__globals__", None) is globals():  # the wrapper that @twinned made
+    if getattr(function, "__globals__", {}).get("__name__") in (__name__, "contextlib"):  # a decorator's wrapper
         function = function.__wrapped__
     # Unlike __module__, a function's globals survive functools.wraps.
     module = function.__globals__.get("__name__", "") if isinstance(function, FunctionType) else ""
     key = f"{module}:{getattr(function, '__qualname__', '')}"
-    if key in callers or isinstance(function, BuiltinFunctionType) or module.partition(".")[0] in TRUSTED_PACKAGES:
+    is_trusted = isinstance(function, BuiltinFunctionType) or module.partition(".")[0] in TRUSTED_PACKAGES
+    is_in_its_place = getattr(function, "__name__", None) == name
+    if key in callers or (is_trusted and is_in_its_place):
         return
-    if key not in HASHES:
+    if key not in HASHES or not is_in_its_place:
         yield _replacement(owner, name, module)
         return
     digest, names = _read(function.__code__)

@@ -32,6 +32,8 @@ class Engine:
         self.parts, self.is_rainbow = inspection.fused_parts, inspection.is_rainbow
         self.buffer, self.optimizer = model.replay_buffer, model.policy.optimizer
         self.binding, self.checked = Binding(inspection), False
+        # Whether code of the user's may run inside train(), and change the model after it has been checked.
+        self.is_custom = inspection.summary() != "fused" or not type(model).__module__.startswith("sb3_banana.")
         self.tables, self.sizes = self.binding.tables, self.binding.sizes
         # One for each size, and with or without weights. Making them anew for every update would take longer.
         self.kept_batch = cache(lambda size, _: batches.empty_batch(size, *self.buffer.obs_shape))
@@ -47,14 +49,14 @@ class Engine:
         self.collect_rollouts = partial(rollouts.collect_rollouts, model) if LOOP in self.parts else None
 
     def __reduce__(self) -> tuple:
-        return type(None), ()  # a copy of the model has other tensors, and so makes an engine of its own
+        return type(None), ()  # a copy of the model has other tensors, so it must not get these addresses
 
     def is_stale(self, model: Any) -> bool:
-        self.checked = True
+        self.checked = not self.is_custom
         return model is not self.model or self.binding.is_stale()
 
     def was_checked_recently(self) -> bool:
-        """Whether ``is_stale`` has been asked since the last call of this method, as it is before every update."""
+        """Whether an update has checked the model since the last call of this method, and nothing has changed it."""
         checked, self.checked = self.checked, False
         return checked
 
@@ -96,6 +98,7 @@ class Engine:
                 batch, indices = None, getattr(samples, "indices", None)
                 if LOSS in parts:
                     batch = batches.from_samples(samples, model.gamma, prioritized, *model.observation_space.shape)
+            self._follow_users_changes()
             heads = model.target_rule == "randomized" and np.random.random() < 0.5
             selector = TARGET if heads or model.target_rule == "vanilla" else ONLINE
             evaluator = ONLINE if heads else TARGET
@@ -103,13 +106,19 @@ class Engine:
                 networks = {ONLINE: model.q_net, TARGET: model.q_net_target}
                 loss = model._loss(samples, networks[selector], networks[evaluator])
                 all_losses.append(model._check_finite(loss.item()))
+                self._follow_users_changes()
                 (self if OPTIMIZER in parts else model)._optimize(loss)
             else:
                 all_losses.append(self._write_gradient(batch, selector, evaluator, indices if prioritized else None))
                 self._step(self.tables)
             if model.target_update_interval is None:
+                self._follow_users_changes()
                 (self if TARGET_UPDATE in parts else model)._update_target()
         model._record_updates(all_losses)
+
+    def _follow_users_changes(self) -> None:
+        if self.is_custom and not self.binding.follow_tensors():
+            raise ValueError("A tensor has changed its shape or type in the middle of an update. Set fused=False.")
 
     def _sample(self, batch_size: int, prioritized: bool) -> tuple[batches.Batch, np.ndarray | None]:
         """A batch from the random numbers that SB3 would draw, and its indices if it has priorities."""
@@ -117,9 +126,9 @@ class Engine:
         places = np.empty((2, batch_size), np.int64)
         if prioritized:
             indices, batch[-1][:] = model._draw_by_priority(batch_size)
-            np.divmod(indices, buffer.n_envs, out=tuple(places))
+            places[:] = np.divmod(indices, buffer.n_envs)
         else:
-            generator = random_rows.addresses_of(np.random.get_bit_generator())
+            generator = random_rows.addresses_of(np.random.get_bit_generator())  # type: ignore[attr-defined]
             random_rows.draw_places(*generator, buffer.size(), buffer.n_envs, places)
         n_steps, gamma = getattr(buffer, "n_steps", 1), float(getattr(buffer, "gamma", model.gamma))
         batches.gather(batch, _stored(buffer), places, (buffer.pos - 1) % buffer.buffer_size, n_steps, gamma)

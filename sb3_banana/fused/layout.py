@@ -26,6 +26,8 @@ def is_plain_tensor(tensor: th.Tensor) -> bool:
 
 def describe(network: Any, n_values: int, n_actions: int) -> Layout | None:
     """The layout of SB3's ``QNetwork`` or of ``RainbowQNetwork``. None unless it is an MLP with ReLUs."""
+    if type(getattr(network, "trunk", getattr(network, "q_net", None))) is not nn.Sequential:
+        return None
     if hasattr(network, "action_stream"):
         trunk, atoms = list(network.trunk), network.atoms.tolist() if network.head.n_atoms > 1 else [0.0]
         streams = [stream for stream in (network.action_stream, network.value_stream) if stream is not None]

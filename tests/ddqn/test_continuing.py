@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 from sb3_banana import DoubleDQN, Rainbow
@@ -96,6 +97,12 @@ def test_epsilon_goes_on_from_a_new_start_or_floor(algorithm, change, settings, 
     model, rates = change(model, tmp_path / "model", changes), []
     model.learn(20, lambda *_: rates.append(model.exploration_rate) or True, reset_num_timesteps=False)
     assert (rates[0], model.exploration_rate) == pytest.approx((first, last))
+
+
+def test_a_zip_of_sb3s_dqn_takes_a_new_epsilon(tmp_path):
+    DQN("MlpPolicy", Scripted(), exploration_fraction=0.4, buffer_size=100).learn(100).save(tmp_path / "stock")
+    model = DoubleDQN.load(tmp_path / "stock", Scripted(), exploration_initial_eps=0.45)
+    assert model.learn(20, reset_num_timesteps=False).exploration_rate == pytest.approx((0.45 + 0.05) / 2)
 
 
 def test_a_model_of_format_1_takes_a_new_epsilon_and_predict_with():

@@ -11,7 +11,8 @@ import pytest
 import torch as th
 from stable_baselines3.common import buffers, off_policy_algorithm, policies
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.dqn.policies import QNetwork
+from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 import sb3_banana
 from sb3_banana import DoubleDQN, Rainbow
@@ -34,6 +35,7 @@ PATCHES = {
     "mse_loss": (th.nn.functional, "mse_loss", th.negative),
     "QNetwork.forward": (QNetwork, "forward", lambda q_values: q_values - th.tensor([0.0, 100.0])),  # an action mask
     "ReLU.forward": (th.nn.ReLU, "forward", th.tanh),
+    "relu": (th.nn.functional, "relu", th.tanh),
     "preprocess_obs": (policies, "preprocess_obs", th.negative),
     "explore": (exploration, "explore", np.zeros_like),
     "DoubleDQN._loss": (DoubleDQN, "_loss", th.negative),
@@ -83,6 +85,7 @@ def test_a_patch_in_mid_run_is_obeyed(name):
         (off_policy_algorithm.OffPolicyAlgorithm, "_update_info_buffer"),
         (buffers.ReplayBuffer, "add"),
         (th.optim.Adam, "step"),
+        (th.nn.utils, "clip_grad_norm_"),
         (DoubleDQN, "train"),
     ],
 )
@@ -90,8 +93,19 @@ def test_a_patch_is_called_as_often_as_on_the_torch_path(owner, name, monkeypatc
     make()  # torch wraps Adam.step when it makes its first optimizer
     calls = []
     patch(monkeypatch, owner, name, lambda result: calls.append(1) or result)
-    counts = [make(fused).learn(60) and len(calls) for fused in (True, False)]
+    counts = [make(fused, max_grad_norm=1).learn(60) and len(calls) for fused in (True, False)]
     assert counts[1] == 2 * counts[0] > 0
+
+
+def test_a_patch_of_sb3s_vec_env_is_obeyed(monkeypatch):
+    patch(monkeypatch, DummyVecEnv, "step_wait", lambda step: (step[0], -step[1], *step[2:]))
+    assert set(DoubleDQN("MlpPolicy", "CartPole-v1").learn(8).replay_buffer.rewards[:8, 0]) == {-1}
+
+
+def test_one_of_torchs_functions_in_the_place_of_another_is_a_patch(monkeypatch):
+    monkeypatch.setattr(th.nn.functional, "mse_loss", th.nn.functional.smooth_l1_loss)
+    with pytest.warns(UserWarning, match="mse_loss has been patched"):
+        assert_same_state(make().learn(100), make(loss="huber", fused=False).learn(100))
 
 
 EDITS = {
@@ -232,6 +246,57 @@ def test_a_customization_is_obeyed_and_costs_only_its_own_part(settings, in_torc
     mixed = make(verbose=1, **settings).learn(100, log_interval=None)
     assert f"Update path: torch for {in_torch}, fused for the rest\n" in capsys.readouterr().out
     assert_same_state(mixed, make(fused=False, **settings).learn(100))
+
+
+class RebindsTheTarget(DoubleDQN):
+    def _update_target(self):
+        for online, target in zip(self.q_net.parameters(), self.q_net_target.parameters(), strict=True):
+            target.data = (online.data + target.data) / 2
+
+
+class RebindsInTheLoss(DoubleDQN):
+    def _loss(self, *args):
+        self.q_net.q_net[0].weight.data = self.q_net.q_net[0].weight.data.clamp(-0.3, 0.3)
+        return super()._loss(*args)
+
+
+class RebindsAfterTraining(DoubleDQN):
+    def train(self, *args, **kwargs):
+        super().train(*args, **kwargs)
+        self.q_net.q_net[-1].bias.data = -self.q_net.q_net[-1].bias.data
+
+
+class RebindsTheGradients(DoubleDQN):
+    def _setup_model(self):
+        super()._setup_model()
+        self.policy.optimizer.register_step_pre_hook(self.clamp)
+
+    def clamp(self, *_):
+        for parameter in self.q_net.parameters():
+            parameter.grad.data = parameter.grad.data.clamp(-0.1, 0.1)
+
+
+class RainbowWithThePlainLoss(Rainbow):
+    _loss = DoubleDQN._loss
+
+
+@pytest.mark.parametrize(
+    "cls", [RebindsTheTarget, RebindsInTheLoss, RebindsAfterTraining, RebindsTheGradients, RainbowWithThePlainLoss]
+)
+def test_a_subclass_that_gives_tensors_new_memory_or_borrows_a_method_is_obeyed(cls):
+    settings = {"cls": cls, "gradient_steps": 3, "exploration_initial_eps": 0.1}
+    settings |= {"n_atoms": 1, "noisy": False} if cls is RainbowWithThePlainLoss else {}
+    assert_same_state(*(make(fused, **settings).learn(60) for fused in (True, False)))
+
+
+def test_a_network_that_is_not_a_sequence_of_layers_runs_in_torch():
+    class OneLayer(DQNPolicy):
+        def make_q_net(self):
+            network = super().make_q_net()
+            network.q_net = th.nn.Linear(4, 2)
+            return network
+
+    assert DoubleDQN(OneLayer, "CartPole-v1").learn(80)._n_updates == 4
 
 
 def test_a_private_name_that_torch_has_lost_means_the_torch_path(monkeypatch, capsys):

@@ -43,7 +43,7 @@ class Masked(DoubleDQN):
 
 class OwnActing(DoubleDQN):
     def _sample_action(self, *args):
-        return (self.predict(self._last_obs, deterministic=True)[0],) * 2
+        return (self.predict(self._last_obs.copy(), deterministic=True)[0],) * 2
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,11 @@ def test_a_policy_class_with_a_mask_is_obeyed_with_either_network():
     model = DoubleDQN(NeverLeft, "Banana-v0", predict_with="target", buffer_size=10, seed=0)
     model.q_net_target.q_net[-1].bias.data[0] = 100
     assert model.predict(np.zeros(37, np.float32), deterministic=True)[0] == 1
+
+
+def test_a_wrapper_on_the_policy_itself_gets_the_target_network_too():
+    model = with_another_target(predict_with="target")
+    original = model.policy.predict
+    model.policy.predict = lambda *args, **kwargs: original(*args, **kwargs)
+    assert model.predict(OBSERVATIONS, deterministic=True)[0].tolist() == greedy(model.q_net_target)
+    assert model.policy.q_net is model.q_net
