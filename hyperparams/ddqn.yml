@@ -71,25 +71,120 @@ VisualBanana-v0:
   exploration_decay: 0.975 # per finished episode
   exploration_final_eps: 0.01
 
-# docs/rainbow.md has the results.
+# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/tasks.md has the results.
 CartPole-v1:
-  n_timesteps: 300000
-  stop_when_solved: true # at 475; most seeds need far fewer steps
+  n_timesteps: 50000
   policy: MlpPolicy
   policy_kwargs:
-    net_arch: [100, 100]
-  n_steps: 20 # the cart drifts off the track long after the push that caused it
+    net_arch: [64, 64]
+  target_rule: double # with the randomized rule, some seeds diverge
+  loss: huber
+  max_grad_norm: 10
+  n_steps: 10 # the cart drifts off the track long after the push that caused it
   gamma: 0.99
-  tau: 0.01
-  learning_rate: lin_0.0003 # falls linearly to 0
+  target_update_interval: 256 # a copy, every so many environment steps
+  learning_rate: lin_0.002
   batch_size: 64
-  train_freq: 4
-  buffer_size: 300000
+  train_freq: 256
+  gradient_steps: 128
+  buffer_size: 100000
   learning_starts: 1000
-  exploration_decay: 0.97
+  exploration_fraction: 0.16 # epsilon falls linearly over this share of the run
+  exploration_final_eps: 0.04
+
+MountainCar-v0:
+  n_timesteps: 120000
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
+  loss: huber
+  max_grad_norm: 10
+  n_steps: 3
+  gamma: 0.99
+  target_update_interval: 600
+  learning_rate: lin_0.004
+  batch_size: 128
+  train_freq: 16
+  gradient_steps: 8
+  buffer_size: 10000
+  learning_starts: 1000
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.02
+
+Acrobot-v1:
+  n_timesteps: 100000
+  n_envs: 8
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [64, 64, 64]
+  gamma: 0.98
+  tau: 0.03
+  learning_rate: lin_0.004
+  batch_size: 128
+  train_freq: 1
+  gradient_steps: 8
+  buffer_size: 50000
+  learning_starts: 1000
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.1
+
+LunarLander-v3:
+  n_timesteps: 100000
+  n_envs: 4
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
+  target_rule: double
+  loss: huber # with mse, the lander learns to hover
+  max_grad_norm: 10
+  n_steps: 4
+  gamma: 0.995
+  tau: 0.03
+  learning_rate: lin_0.003
+  batch_size: 128
+  train_freq: 2
+  gradient_steps: 6
+  buffer_size: 100000
+  learning_starts: 1000
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.03
+
+# Any Atari game. Not tuned: Zoo's settings for DQN, with the double rule, a larger buffer and an earlier start.
+atari:
+  n_timesteps: 10000000
+  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  policy: CnnPolicy
+  target_rule: double
+  loss: huber
+  max_grad_norm: 10
+  gamma: 0.99
+  target_update_interval: 1000
+  learning_rate: 0.0001
+  batch_size: 32
+  train_freq: 4
+  buffer_size: 250000 # 1.8 GB when full, since each frame is stored once
+  learning_starts: 2000
+  exploration_fraction: 0.1
   exploration_final_eps: 0.01
 
-# Any other environment starts from the same settings.
+# Any other environment: a cautious start for a small task. Both schedules follow the length of the run, so -n is the
+# first thing to change.
 default:
-  <<: *banana
-  predict_with: online
+  n_timesteps: 100000
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
+  target_rule: double
+  loss: huber
+  max_grad_norm: 10
+  n_steps: 4
+  gamma: 0.99
+  tau: 0.01
+  learning_rate: lin_0.0015
+  batch_size: 128
+  train_freq: 2
+  buffer_size: 100000
+  learning_starts: 1000
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.02

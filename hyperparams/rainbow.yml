@@ -57,24 +57,87 @@ VisualBanana-v0:
   learning_starts: 4800
   exploration_decay: 0.975
 
-CartPole-v1:
-  n_timesteps: 300000
-  stop_when_solved: true # at 475; most seeds need far fewer steps
+# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/tasks.md has the results.
+CartPole-v1: &small
+  n_timesteps: 50000
   policy: MlpPolicy
   policy_kwargs:
     net_arch: [64, 64]
   n_steps: 20
+  n_atoms: 25
   v_min: 0
   v_max: 100 # a reward of 1 at every step adds up to 1 / (1 - gamma)
   gamma: 0.99
-  tau: 0.01
-  learning_rate: lin_0.001 # falls linearly to 0
+  tau: 0.02
+  learning_rate: lin_0.002 # falls linearly to 0
   batch_size: 64
   train_freq: 4
-  buffer_size: 300000
+  buffer_size: 100000
   learning_starts: 1000
 
-# Any other environment. Set v_min and v_max to the range of its discounted returns, then n_atoms to 51.
+MountainCar-v0:
+  <<: *small
+  n_timesteps: 120000
+  n_steps: 3
+  v_min: -100
+  v_max: 0
+  learning_rate: lin_0.005
+  buffer_size: 20000
+
+Acrobot-v1:
+  <<: *small
+  n_timesteps: 100000
+  n_steps: 3
+  v_min: -50
+  v_max: 0
+  gamma: 0.98
+  learning_rate: lin_0.004
+
+LunarLander-v3:
+  <<: *small
+  n_timesteps: 100000
+  policy_kwargs:
+    net_arch: [128, 128]
+  n_steps: 4
+  v_min: -200
+  v_max: 250
+  gamma: 0.995
+
+# Any Atari game. Not tuned: the settings of ddqn.yml, with every extension on.
+atari:
+  n_timesteps: 10000000
+  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  policy: CnnPolicy
+  n_steps: 3
+  v_min: -10 # the wrapper clips each reward to -1, 0 or 1
+  v_max: 10
+  max_grad_norm: 10
+  gamma: 0.99
+  target_update_interval: 1000
+  learning_rate: 0.0001
+  batch_size: 32
+  train_freq: 4
+  buffer_size: 250000 # 1.8 GB when full, since each frame is stored once
+  learning_starts: 2000
+
+# Any other environment: the default entry of ddqn.yml, with dueling, priorities and noise. Epsilon stays on, since
+# noise alone may explore too little. Set v_min and v_max to the range of the discounted returns, then n_atoms to 51.
 default:
-  <<: *banana
+  n_timesteps: 100000
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
   n_atoms: 1
+  loss: huber
+  max_grad_norm: 10
+  n_steps: 4
+  gamma: 0.99
+  tau: 0.01
+  learning_rate: lin_0.0015
+  batch_size: 128
+  train_freq: 2
+  buffer_size: 100000
+  learning_starts: 1000
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.02
