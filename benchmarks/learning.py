@@ -1,6 +1,6 @@
 """Learning results of the default settings and of the two published agents, on the simulator.
 
-python -m benchmarks.learning [default] [published] [--folder runs/learning] [--plot docs/images/learning.png]
+python -m benchmarks.learning [default] [published] [networks] [--folder runs/learning] [--plot learning.png]
 """
 
 import argparse
@@ -10,11 +10,12 @@ import numpy as np
 
 from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import evaluate
+from sb3_banana.agents.models import load_model
 from sb3_banana.analysis.figure import plot_runs
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.solving import moving_mean
 
-SEEDS, DEFAULT_SEEDS = range(1, 6), range(1, 11)
+SEEDS, DEFAULT_SEEDS, TUNING_SEEDS = range(1, 6), range(1, 11), range(101, 104)
 GREEDY_EPISODES = 1000
 SETTINGS = {
     "ddqn": ("--eval-freq", "25000", "--log-interval", "-1"),  # Zoo's defaults, which zoo_run would change
@@ -76,6 +77,20 @@ def published(folder: Path, plot: Path | None) -> None:
         plot_runs(runs).savefig(plot, dpi=120)
 
 
+def networks(folder: Path, plot: Path | None) -> None:
+    """Both networks of the other entries that end at a constant learning rate. Where it falls to 0, the two meet."""
+    rows = []
+    for algo, env_id in (("ddqn", "BananaMemory-v0"), ("rainbow", "Banana-v0")):
+        models = [load_model(zoo_run(folder / env_id, algo, env_id, seed)) for seed in TUNING_SEEDS]
+        row = [f"`{algo}` on `{env_id}`"]
+        for network in ("online", "target"):
+            for model in models:
+                model.predict_with = network
+            row.append(", ".join(f"{evaluate(model, 200).mean:.1f}" for model in models))
+        rows.append(row)
+    print_table(["Mean of 200 greedy episodes, seeds 101 to 103", "Online network", "Target network"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
@@ -83,7 +98,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     print(describe_machine())
-    run_parts({"default": default, "published": published}, args.parts, args.folder, args.plot)
+    run_parts({"default": default, "published": published, "networks": networks}, args.parts, args.folder, args.plot)
 
 
 if __name__ == "__main__":

@@ -93,33 +93,6 @@ def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
     return _normalized(env, normalization) if normalization else env
 
 
-class WholeGames(gym.Wrapper):
-    """Makes an episode a whole Atari game, which pays its own score at the end.
-
-    For training, SB3's ``AtariWrapper`` ends an episode at each lost life and clips the rewards. Published scores count
-    whole games without clipping, and so do Zoo's evaluations.
-    """
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.env.set_wrapper_attr("was_real_done", True)  # or a reset would go on with the game's next life
-        start = self.env.reset(seed=seed, options=options)
-        self._scores = self.env.get_wrapper_attr("episode_returns")  # the Monitor's list
-        self._earlier_games = len(self._scores)
-        return start
-
-    def step(self, action: Any) -> Any:
-        observation, _, terminated, truncated, info = self.env.step(action)
-        if (terminated or truncated) and len(self._scores) == self._earlier_games:
-            observation, info = self.env.reset()
-        over = len(self._scores) > self._earlier_games
-        return observation, self._scores[-1] if over else 0.0, over and not truncated, over and truncated, info
-
-
-def whole_games(env: gym.Env) -> gym.Env:
-    """An Atari environment from ``make_env`` as ``WholeGames``, and any other as it is."""
-    return WholeGames(env) if hasattr(env.unwrapped, "ale") and env.has_wrapper_attr("episode_returns") else env
-
-
 class FrameStack(gym.Wrapper):
     """SB3's ``VecFrameStack`` for one environment. Gymnasium's own stack adds an axis, so a model cannot take it."""
 
@@ -197,7 +170,8 @@ def _check_fit(env: gym.Env, env_id: str, model: Any) -> None:
     rebuilt = {wrapper.name for wrapper in env.spec.additional_wrappers} if env.spec else set()
     if missing := sorted(set(getattr(model, "wrapper_names", None) or ()) - rebuilt - _HARMLESS_WRAPPERS):
         message = f"The model was trained behind {', '.join(missing)}, which this environment lacks."
-        warnings.warn(f"{message} Set model.env_wrapper, in Zoo's notation, to have it rebuilt.", stacklevel=3)
+        cures = "Set model.env_wrapper, in Zoo's notation, to have it rebuilt. For a VecEnv wrapper, use Zoo's `enjoy`."
+        warnings.warn(f"{message} {cures}", stacklevel=3)
 
 
 def _same_shape(given: Any, needed: Any) -> bool:

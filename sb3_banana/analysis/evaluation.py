@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.progress import track
 
 from sb3_banana import checks
-from sb3_banana.agents.environment import make_env, whole_games
+from sb3_banana.agents.atari import whole_games
+from sb3_banana.agents.environment import make_env
 from sb3_banana.agents.episodes import Episode, one_thread, play_together
 from sb3_banana.agents.models import ModelSource, has_own_predict, load_model
 from sb3_banana.agents.pretrained import pretrained_names

@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_banana import checks
 from sb3_banana.agents.adapters import NetworkAgent
-from sb3_banana.agents.environment import whole_games
+from sb3_banana.agents.atari import whole_games
 from sb3_banana.agents.episodes import Episode, play_together
 from sb3_banana.agents.models import ModelSource, load_model, playing_network, q_values
 from sb3_banana.envs.banana import BananaEnv

@@ -153,4 +153,4 @@ def _check_buffer(path: object, loaded: ReplayBuffer, own: ReplayBuffer) -> None
         problem = "it gives one-step returns only, and the model has n_steps above 1"
     else:
         return
-    raise ValueError(f"The replay buffer {path} does not fit: {problem}. Match the settings, or go on without it.")
+    raise ValueError(f"The replay buffer {path} does not fit: {problem}. Match the settings, or move that file away.")

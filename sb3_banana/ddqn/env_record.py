@@ -3,7 +3,7 @@
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, unwrap_vec_wrapper
 
 RECORDED_ATTRIBUTES = ("env_id", "env_kwargs", "env_wrapper", "wrapper_names", "frame_stack", "normalization")
 # These say how and where an environment runs, which belongs to the machine rather than to the model.
@@ -22,10 +22,18 @@ def describe_env(env: VecEnv) -> dict[str, Any]:
         if spec.max_episode_steps != registered.max_episode_steps:
             options["max_episode_steps"] = spec.max_episode_steps or -1
         wrappers = [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name != "Monitor"]
-        record |= {"env_id": spec.id, "env_kwargs": options, "wrapper_names": wrappers}
+        record |= {"env_id": spec.id, "env_kwargs": options, "wrapper_names": wrappers + _own_vec_wrappers(env)}
     if isinstance(stack := unwrap_vec_wrapper(env, VecFrameStack), VecFrameStack):
         record["frame_stack"] = stack.stacked_obs.n_stack
     return record
+
+
+def _own_vec_wrappers(env: VecEnv) -> list[str]:
+    """The names of those that are not SB3's. They cannot be rebuilt, so ``make_env`` warns of them."""
+    if not isinstance(env, VecEnvWrapper):
+        return []
+    own = [] if type(env).__module__.startswith("stable_baselines3.") else [type(env).__name__]
+    return _own_vec_wrappers(env.venv) + own
 
 
 def recorded_options(env_kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Checks a model's settings, gives them their proper types, and chooses those that were left on ``"auto"``."""
 
+import warnings
 from typing import Any, get_args
 
 from sb3_banana.checks import choice, number, refuse, switch, weights, whole_number
@@ -7,6 +8,7 @@ from sb3_banana.ddqn.targets import Loss, TargetRule
 
 DEFAULT_TAU = 0.001
 DEFAULT_DECAY = 0.995
+LONGEST_TARGET_LAG = 20_000  # environment steps; the defaults lag by 4,000
 MAY_BE_AUTO = ("tau", "exploration_decay", "exploration_initial_eps", "exploration_final_eps")
 LOWEST = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "learning_starts": 0, "gradient_steps": -1}
 CHOICES = {"target_rule": get_args(TargetRule), "loss": get_args(Loss), "predict_with": ("online", "target")}
@@ -25,15 +27,26 @@ def check_settings(model: Any) -> None:
     number("learning_rate", model.learning_rate(1.0) if callable(model.learning_rate) else model.learning_rate, 0)
     if model.max_grad_norm is not None:
         model.max_grad_norm = number("max_grad_norm (None for no clipping)", model.max_grad_norm, 0, above=True)
-    if model.target_update_interval is not None:
-        model.target_update_interval = whole_number("target_update_interval", model.target_update_interval, 1)
-    if model.tau == "auto":
-        model.tau = DEFAULT_TAU if model.target_update_interval is None else 1.0
-    model.tau = number("tau", model.tau, 0, 1, above=True)
     given = model.train_freq
     count, unit = given if isinstance(given, tuple | list) and len(given) == 2 else (given, "step")
     model.train_freq = (whole_number("train_freq", count, 1), unit)  # SB3 checks the unit
+    _check_target_update(model)
     _check_exploration(model)
+
+
+def _check_target_update(model: Any) -> None:
+    if model.tau == "auto":
+        model.tau = DEFAULT_TAU if model.target_update_interval is None else 1.0
+    tau = model.tau = number("tau", model.tau, 0, 1, above=True)
+    if model.target_update_interval is not None:
+        interval = whole_number("target_update_interval", model.target_update_interval, 1)
+        model.target_update_interval = interval
+        if tau < 1 and interval / tau > LONGEST_TARGET_LAG:  # easily done with -params, on top of an entry's own tau
+            warnings.warn(
+                f"With target_update_interval={interval} and tau={tau}, the target network lags the online one by "
+                f"about {interval / tau:,.0f} steps, so learning will be very slow. For a full copy, set tau to 1.",
+                stacklevel=1,
+            )
 
 
 def _check_exploration(model: Any) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import PureWindowsPath
 
 from sb3_banana.unity.builds import SUFFIXES, THIS_SYSTEM, Build, find_build
 from sb3_banana.unity.player import NoPlayerError
@@ -16,14 +17,14 @@ def names_camera(file_name: str) -> bool:
     Only the end of the path counts, since a project's own folder may be called anything. But the pixel player is
     ``VisualBanana_Linux/Banana.x86_64``, so for the camera, the name before the last counts too.
     """
-    tasks = TASKS.findall(file_name.lower())
+    tasks = TASKS.findall("/".join(PureWindowsPath(file_name.lower()).parts[-2:]))  # it knows both kinds of slash
     if tasks and "banana" not in tasks[-1]:
         raise UnityEnvironmentException(
             f"file_name={file_name!r} is the course's {tasks[-1].title()} task, but this unityagents comes from "
             "sb3-banana, and has only Banana and VisualBanana. For the other tasks, install the original unityagents "
             "0.4.0, which then takes over."
         )
-    return any(task.startswith("visual") for task in tasks[-2:])
+    return any(task.startswith("visual") for task in tasks)
 
 
 def find_player(file_name: str) -> Build | None:

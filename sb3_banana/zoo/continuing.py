@@ -26,9 +26,8 @@ class SavedRun:
     def __init__(self, path: str, env_id: str, folder_name: str) -> None:
         self.settings, self.env_id = read_settings(path), env_id
         self.files = Path(path).parent / folder_name
-        config = self.files / "config.yml"
-        # Zoo reads it in the same way. It is as trustworthy as the zip, which holds pickles.
-        self.config: Entry = dict(yaml.unsafe_load(config.read_bytes())) if config.is_file() else {}
+        self.config = _read(self.files / "config.yml")
+        self.eval_env_kwargs: Entry = _read(self.files / "args.yml").get("eval_env_kwargs") or {}
         self.changes: Entry = {}
 
     def entry(self, default: Entry, algorithm: type) -> Entry:
@@ -103,6 +102,11 @@ class SavedRun:
         for name in sorted(names & self.settings.keys() & vars(model).keys()):
             if name in self.changes or not _is_pickled(self.settings[name]):  # two copies of an object may differ
                 _print_change(name, unpickle(self.settings, name), getattr(model, name))
+
+
+def _read(path: Path) -> Entry:
+    """One of Zoo's files, read as Zoo reads it. It is as trustworthy as the zip, which holds pickles."""
+    return dict(yaml.unsafe_load(path.read_bytes())) if path.is_file() else {}
 
 
 def _print_change(name: str, before: Any, now: Any) -> None:

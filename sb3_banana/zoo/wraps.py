@@ -1,6 +1,7 @@
 """Every place where Zoo's ``ExperimentManager`` is wrapped. Runs of other algorithms on other envs pass through."""
 
 import functools
+import shutil
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stdout
@@ -54,7 +55,9 @@ def read_hyperparameters(original: Callable[..., Any], manager: Any) -> tuple[di
     base = getattr(ALGOS[manager.algo], "base", ALGOS[manager.algo])  # a ModelBuilder may stand in for the class
     applied, entry = gather_settings(manager, base)
     manager.env_kwargs = entry.get("env_kwargs", {})
-    manager.eval_env_kwargs = manager.env_kwargs | (manager._eval_env_kwargs_args or {})
+    earlier = manager.saved_run.eval_env_kwargs if manager.continue_training else {}
+    manager.args.eval_env_kwargs = earlier | (manager._eval_env_kwargs_args or {}) or None
+    manager.eval_env_kwargs = manager.env_kwargs | (manager.args.eval_env_kwargs or {})
     return applied, OrderedDict(sorted(entry.items()))
 
 
@@ -62,6 +65,7 @@ def create_log_folder(original: Callable[..., Any], manager: Any) -> None:
     """Give runs that start at the same moment a folder each."""
     manager.save_path = claim_run_folder(manager.save_path)
     manager.params_path = f"{manager.save_path}/{manager.env_name}"
+    manager.has_own_folder = True
     original(manager)
 
 
@@ -70,8 +74,13 @@ def setup_experiment(original: Callable[..., Any], manager: Any) -> Any:
     check_installed(manager.env_name.gym_id)
     if manager.algo in OUR_ALGOS and manager.vec_env_class is DummyVecEnv:
         manager.vec_env_class = LeanVecEnv
-    with StopSignals() as signals, signals.interruptible(), _using_builder(manager.algo):
-        experiment = original(manager)
+    try:
+        with StopSignals() as signals, signals.interruptible(), _using_builder(manager.algo):
+            experiment = original(manager)
+    except Exception:
+        if getattr(manager, "has_own_folder", False):  # or a refused run would use up its number
+            shutil.rmtree(manager.save_path, ignore_errors=True)
+        raise
     if experiment is None:  # a search, which saves no config
         return None
     model, entry = experiment
@@ -91,6 +100,8 @@ def setup_experiment(original: Callable[..., Any], manager: Any) -> Any:
         if isinstance(model, DoubleDQN) and "exploration_initial_eps" in (manager.custom_hyperparams or ()):
             exploration.restart(model, model.num_timesteps)
             print(f"Continuing with epsilon set to {model.exploration_rate:g}")
+        if not isinstance(model, DoubleDQN):
+            print(f"As in Zoo, {type(model).__name__} keeps its weights, but its step count and schedules restart.")
     return experiment
 
 

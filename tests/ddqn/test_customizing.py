@@ -303,3 +303,16 @@ def test_a_private_name_that_torch_has_lost_means_the_torch_path(monkeypatch, ca
     monkeypatch.setattr("sb3_banana.fused.allow_list.TENSOR_HOOKS", ("_renamed_hooks",))
     assert make(verbose=1).learn(40)._n_updates == 5
     assert "Update path: torch (the fused path cannot inspect this model" in capsys.readouterr().out
+
+
+def test_a_train_that_was_copied_from_the_first_release_still_runs():
+    class Copied(DoubleDQN):
+        def train(self, gradient_steps, batch_size=100):
+            loss = self._loss(self._sample(batch_size), self.q_net, self.q_net_target)
+            self.losses.append(self._finite(loss.item()))
+            self._optimize(loss)
+            self._update_target()
+
+    model = Copied("MlpPolicy", "CartPole-v1", learning_starts=0)
+    model.losses = []
+    assert len(model.learn(20).losses) == 5

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_banana import DoubleDQN, Rainbow, make_env
 from sb3_banana.ddqn.frames import FrameStackReplayBuffer
@@ -75,3 +75,17 @@ def test_a_loaded_buffer_keeps_its_size_and_ends_its_last_episode(tmp_path):
         model.load_replay_buffer(tmp_path / "buffer")
     assert model.buffer_size == 100
     assert model.replay_buffer.timeouts[:4, 0].tolist() == [0, 0, 0, 1]
+
+
+def test_a_users_vec_env_wrapper_is_not_dropped_silently(reload):
+    class Negated(VecEnvWrapper):
+        def reset(self):
+            return -self.venv.reset()
+
+        def step_wait(self):
+            observations, *rest = self.venv.step_wait()
+            return -observations, *rest
+
+    model = DoubleDQN("MlpPolicy", VecMonitor(Negated(DummyVecEnv([lambda: gym.make("CartPole-v1")]))))
+    with pytest.warns(UserWarning, match="trained behind Negated, which this environment lacks"):
+        make_env(reload(model))

@@ -161,3 +161,11 @@ def test_a_gpu_that_auto_chose_in_place_of_the_fused_path_gives_one_warning(sett
     model.device = th.device("cuda")  # only the name: these tests run where there is no GPU
     assert [choose_path(model)[0] for _ in range(2)] == [None, None]
     assert sum("device='auto' has chosen cuda" in str(warning.message) for warning in recwarn) == warnings
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_small_tau_with_a_long_interval_gives_a_warning():
+    DoubleDQN("MlpPolicy", "CartPole-v1", target_update_interval=100_000)
+    DoubleDQN("MlpPolicy", "CartPole-v1", target_update_interval=4, tau=0.001)
+    with pytest.warns(UserWarning, match="by about 1,000,000 steps.*set tau to 1"):
+        DoubleDQN("MlpPolicy", "CartPole-v1", target_update_interval=1000, tau=0.001)

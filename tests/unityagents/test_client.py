@@ -60,6 +60,8 @@ def test_the_simulator_reports_what_the_stand_in_does(tmp_path, monkeypatch, ope
         ("/data/Banana_Linux_NoVis/Banana.x86_64", False),
         (r"C:\Users\me\Visual Studio\Banana_Windows_x86_64\Banana.exe", False),
         ("tennis-and-VisualBanana/Banana_Linux/Banana.x86_64", False),
+        ("visual-banana/p1_navigation/Banana.app", False),
+        ("Tennis-club/p1/env.x86_64", False),
         ("x" * 5000, False),
         ("VisualBanana.app", True),
         ("visual_banana/Banana.x86_64", True),

@@ -113,3 +113,15 @@ def test_a_continued_run_carries_on_without_a_dip(train, capsys):
     score_before, score_after = (load_results(path.parent).r[-20:].mean() for path in (first, second))
     assert score_before > 10 and score_after > score_before - 2
     assert "Refilling" not in capsys.readouterr().out
+
+
+def test_the_options_of_the_evaluation_environment_are_kept(train):
+    path = train(*QUICK, "--eval-env-kwargs", "wall_friction:False")
+    for flags in ((), ("--eval-env-kwargs", "bite_slowdown:False")):
+        path = train(*QUICK, "-i", path, *flags)
+    assert read_zoo_file(path.parent, "args.yml")["eval_env_kwargs"] == {"wall_friction": False, "bite_slowdown": False}
+
+
+def test_a_stock_algorithm_says_that_its_schedules_restart(train, capsys):
+    train(*QUICK, "-i", train(*QUICK, algo="dqn"), algo="dqn")
+    assert "DQN keeps its weights, but its step count and schedules restart" in capsys.readouterr().out

@@ -156,3 +156,10 @@ def test_a_killed_run_goes_on_from_a_checkpoint_with_its_buffer(train, monkeypat
     model = algorithm.load(final)
     model.load_replay_buffer(final.with_name("replay_buffer.pkl"))
     assert model.replay_buffer.size() == 39 + 8  # SB3 stores a step after its callbacks have run
+
+
+def test_a_refused_run_leaves_no_folder_and_spares_the_earlier_ones(train):
+    first = train("-n", 8)
+    with pytest.raises((ValueError, SystemExit), match="gamma"):
+        train("-n", 8, "-params", "gamma:2")
+    assert list(Path("logs/ddqn").iterdir()) == [first.parent] and first.is_file()

@@ -138,7 +138,8 @@ def test_env_kwargs_reach_training_evaluation_and_the_recorder(train, zoo, monke
         made.append((self.world.wall_friction, self.world.bite_slowdown))
 
     monkeypatch.setattr(BananaEnv, "__init__", spy)
-    train("--env-kwargs", "bite_slowdown:False", conf=HEAD + "  env_kwargs:\n    wall_friction: false\n")
+    conf = HEAD + "  env_kwargs:\n    wall_friction: false\n"
+    train("--env-kwargs", "bite_slowdown:False", "--verbose", 0, conf=conf)  # a summary would play episodes too
     zoo("record_video", "--algo", "ddqn", "--env", "Banana-v0", "-f", "logs", "-n", 1, "--no-render")
     assert made == [(False, False)] * 3
 
