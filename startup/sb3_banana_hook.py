@@ -20,14 +20,16 @@ class Finder:
         if name not in ("rl_zoo3", "unityagents"):
             return None
         later = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in later)), None)
-        if spec is not None and spec.loader is not None:  # a folder without an __init__.py has no loader
+        specs = (finder.find_spec(name, None) for finder in later)
+        # A folder without an __init__.py has no loader, and is no package.
+        spec = next((spec for spec in specs if spec is not None and spec.loader is not None), None)
+        if spec is not None:
             return register_after_loading(spec) if name == "rl_zoo3" else spec
         if name == "unityagents":
             from importlib.machinery import ModuleSpec
 
             return ModuleSpec(name, CourseClientLoader())  # type: ignore[arg-type]
-        return spec
+        return None
 
 
 class CourseClientLoader:

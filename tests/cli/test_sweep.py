@@ -11,6 +11,7 @@ from sb3_banana.analysis.runs import find_runs, read_run
 from sb3_banana.cli.sweep import parse_seeds
 from sb3_banana.zoo import sweep as zoo_sweep
 from tests.analysis.samples import cli, small_model, write_run
+from tests.systems import needs_signals
 from tests.unity.stand_ins import eventually, make_player
 
 
@@ -170,12 +171,14 @@ def test_two_sweeps_cannot_share_a_folder():
         assert "Another sweep is running" in cli("sweep", "-f", "busy").stderr
 
 
+@needs_signals
 def test_sigterm_ends_the_seeds_that_are_training(quick_zoo):
     quick_zoo.endings[1] = "import os, time; time.sleep(0.2); os.kill(os.getppid(), 15); time.sleep(60)"
     assert cli("sweep", "-j", 1).exit_code == 143
     assert {seed: process.returncode for seed, process in quick_zoo.processes.items()} == {1: -15}
 
 
+@needs_signals
 def test_ctrl_c_leaves_the_seeds_time_to_save_and_marks_none_finished(quick_zoo):
     quick_zoo.endings[1] = "import os, time; time.sleep(0.2); os.kill(os.getppid(), 2); time.sleep(0.3)"
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored

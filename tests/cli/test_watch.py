@@ -18,6 +18,7 @@ from sb3_banana.files import atomic_write
 from sb3_banana.unity import PlayerError
 from tests.analysis.samples import cli, record_actions, small_model, stack
 from tests.rendering.screens import Screen, down, tap, unplug_the_display, up
+from tests.systems import needs_links
 from tests.unity.stand_ins import make_player
 
 
@@ -127,6 +128,7 @@ def test_an_interrupted_recording_leaves_the_old_video(name):
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]
 
 
+@needs_links
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 @pytest.mark.parametrize("frames", [1, 500])
 def test_a_full_temporary_folder_is_an_error_and_leaves_the_old_video(tmp_path_factory, monkeypatch, frames):

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_banana import DoubleDQN, Rainbow
 from sb3_banana.ddqn.saving import read_settings
 from tests.analysis.samples import small_model
+from tests.systems import needs_links
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and resource limits")
 both_saves = pytest.mark.parametrize(("method", "name"), [("save", "a.zip"), ("save_replay_buffer", "a.pkl")])
@@ -67,6 +68,7 @@ def test_a_failed_write_says_so_and_leaves_only_the_previous_file(tmp_path, meth
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {name: before}
 
 
+@needs_links
 def test_saving_keeps_links_and_permissions(saved):
     saved.chmod(0o640)
     link = saved.with_name("latest.zip")

@@ -29,6 +29,8 @@ def test_a_real_unityagents_is_never_hidden(hook, tmp_path, monkeypatch, finder_
             return PathFinder.find_spec(name, [str(tmp_path / "site")])
 
     if finder_added_later:
+        (tmp_path / "unityagents").mkdir()  # a mere folder of that name is found first
+        monkeypatch.syspath_prepend(tmp_path)
         sys.meta_path.append(EditableFinder())
     else:
         monkeypatch.syspath_prepend(tmp_path / "site")
