@@ -34,7 +34,6 @@ BananaMemory-v0:
   n_steps: 3
   gamma: 0.99
   tau: 0.02
-  predict_with: online
   learning_rate: 0.0003 # more overfits the first few episodes
   learning_starts: 900
   exploration_decay: 0.82

@@ -22,6 +22,7 @@ Banana-v0: &banana
 
   gamma: 0.99
   tau: 0.001
+  predict_with: target
   learning_rate: 0.0005
   batch_size: 64
   train_freq: 4
