@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import grpc
-import psutil
 
 from tests.unity.wire import dig, field, floats, parse, varint
 
@@ -82,7 +81,7 @@ class Player:
             journal.write(json.dumps(facts) + "\n")
 
     def run(self):
-        self.note(pid=os.getpid(), parent=launching_process(), folder=str(Path.cwd()), arguments=sys.argv[1:])
+        self.note(pid=os.getpid(), parent=os.getppid(), folder=str(Path.cwd()), arguments=sys.argv[1:])
         self.note(started=time.time(), proxy=os.environ.get("http_proxy"))
         Path("unity-environment.log").write_text("Academy started\n")
         if "-logFile" in sys.argv:
@@ -234,12 +233,6 @@ class MlAgentsPlayer(Player):
         last = self.agent(reward, True, time_limit)
         self.scene.reset()
         return self.report([last, self.agent(0)])  # the next episode's first decision comes in the same message
-
-
-def launching_process():
-    """On Windows, this script runs in a descendant of the .exe that was launched."""
-    own = psutil.Process()
-    return next((process for process in own.parents() if process.name() == "Banana.exe"), own).ppid()
 
 
 def main(config):

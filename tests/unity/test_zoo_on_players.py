@@ -13,6 +13,7 @@ import pytest
 
 from sb3_banana import DoubleDQN
 from sb3_banana.unity import PlayerError
+from tests.systems import WINDOWS
 from tests.unity.stand_ins import KILLED, eventually, launches, leftovers, make_player
 
 BANANA = ("--algo", "ddqn", "--env", "Banana-v0")
@@ -54,6 +55,8 @@ def test_train_enjoy_and_record_video_need_only_the_variable(zoo, tmp_path, monk
 
 
 def test_the_same_with_two_envs_in_subprocesses(zoo, tmp_path, quick_workers, kind):
+    if WINDOWS and kind == "mlagents":
+        pytest.skip("it is launched again for a new seed, and behind an .exe a stand-in cannot name its worker")
     executable = make_player(tmp_path, kind, counting=True, episode_steps=20)
     player = ("--env-kwargs", f"executable:{str(executable)!r}")
 
