@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--algos", nargs="+")
     parser.add_argument("--envs", nargs="+")
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(1, 6), help="tuning used seeds from 100")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(11, 16), help="tuning saw 1 to 5, and from 100")
     parser.add_argument("--folder", type=Path, default=Path("runs/tasks"))
     args = parser.parse_args()
     print(describe_machine())

@@ -79,17 +79,18 @@ CartPole-v1:
   target_rule: double # with the randomized rule, some seeds diverge
   loss: huber
   max_grad_norm: 10
-  n_steps: 10 # the cart drifts off the track long after the push that caused it
-  gamma: 0.99
-  target_update_interval: 256 # a copy, every so many environment steps
-  learning_rate: lin_0.002
-  batch_size: 64
-  train_freq: 256
-  gradient_steps: 128
+  n_steps: 20 # the cart drifts off the track long after the push that caused it
+  gamma: 0.995
+  tau: 0.02
+  predict_with: target
+  learning_rate: lin_0.004
+  batch_size: 128
+  train_freq: 8
+  gradient_steps: 4
   buffer_size: 100000
   learning_starts: 1000
   exploration_fraction: 0.16 # epsilon falls linearly over this share of the run
-  exploration_final_eps: 0.04
+  exploration_final_eps: 0.1
 
 MountainCar-v0:
   n_timesteps: 120000
@@ -100,15 +101,15 @@ MountainCar-v0:
   max_grad_norm: 10
   n_steps: 3
   gamma: 0.99
-  target_update_interval: 600
+  target_update_interval: 300 # a copy, every so many environment steps
   learning_rate: lin_0.004
   batch_size: 128
   train_freq: 16
   gradient_steps: 8
-  buffer_size: 10000
+  buffer_size: 20000
   learning_starts: 1000
   exploration_fraction: 0.2
-  exploration_final_eps: 0.02
+  exploration_final_eps: 0.04
 
 Acrobot-v1:
   n_timesteps: 100000
