@@ -39,6 +39,13 @@ def weights(name: str, value: Any, count: int) -> list[float]:
     return [float(item) for item in value]
 
 
+def number_lists(name: str, value: Any, parts: Collection[str]) -> list[list[int]]:
+    """A list of whole numbers for each of ``parts``."""
+    if len(value) != len(parts) or not all(isinstance(part, list | tuple | np.ndarray) for part in value):
+        refuse(name, value, f"the lists [{', '.join(parts)}]")
+    return [[whole_number(f"Each entry of {name}", item, -1) for item in part] for part in value]
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> Any:
     if not isinstance(value, str) or value not in options:
         refuse(name, value, "one of " + ", ".join(map(repr, options)))

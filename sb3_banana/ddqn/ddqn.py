@@ -62,12 +62,15 @@ class DoubleDQN(DQN):
         ``"randomized"``: a coin for each gradient step may swap the two. ``"vanilla"``: the target network does both.
     :param detach_target: If False, the gradient also flows through the next value when the online network gives it.
     :param loss: ``"mse"``, or ``"huber"`` as in SB3.
+    :param gap_penalty: Advantage learning (Bellemare et al. 2016): each reward is lowered by this share of how much
+        worse its action looks than the best one. That widens small gaps between actions. 0 is off.
     :param exploration_decay: What epsilon is multiplied by after each episode. ``None`` selects SB3's linear schedule.
         ``"auto"`` is 0.995, or ``None`` when ``exploration_fraction`` is given.
     :param exploration_weights: How likely each action is when a random one is due. ``None`` makes all alike.
     :param stop_when_solved: Stop once the mean of the last 100 scores reaches the env's ``reward_threshold``.
         The attribute ``solved_episode`` holds that episode in either case.
-    :param mirror: Mirror half of every batch, with the env's ``mirror_symmetry``.
+    :param mirror: Mirror half of every batch. True takes the env's ``mirror_symmetry``. For an env that has none, give
+        the three lists ``[order, signs, actions]`` here.
     :param fused: Let compiled code do the same arithmetic wherever it applies. False forces torch.
     :param predict_with: Which network plays in ``predict``: ``"online"``, or ``"target"``, which under soft updates
         is a slow average of the online one and scores more steadily. Training always explores with the online one.
@@ -126,9 +129,10 @@ class DoubleDQN(DQN):
         exploration_decay: float | Literal["auto"] | None = "auto",
         exploration_weights: Sequence[float] | None = None,
         stop_when_solved: bool = False,
-        mirror: bool = False,
+        mirror: bool | Sequence[Sequence[int]] = False,
         fused: bool = True,
         predict_with: Literal["online", "target"] = "online",
+        gap_penalty: float = 0.0,
     ) -> None:
         super().__init__(
             policy,
@@ -161,6 +165,7 @@ class DoubleDQN(DQN):
         self.target_rule = target_rule
         self.detach_target = detach_target
         self.loss = loss
+        self.gap_penalty = gap_penalty
         self.exploration_decay: Any = exploration_decay
         self.exploration_weights = exploration_weights
         self.stop_when_solved = stop_when_solved
@@ -195,6 +200,8 @@ class DoubleDQN(DQN):
         for _ in range(gradient_steps):
             # 1. Draw a batch of transitions (s, a, r, s').
             replay_data = self._sample(batch_size)
+            if self.gap_penalty:
+                replay_data = self._penalize_gaps(replay_data)
             # 2. Toss a coin for which network picks the next action a', and which one values it.
             heads = self.target_rule == "randomized" and targets.toss_coin()
             selector, evaluator = targets.assign_roles(self.target_rule, heads, self.q_net, self.q_net_target)
@@ -211,6 +218,11 @@ class DoubleDQN(DQN):
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         replay_data = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
         return mirror_half(replay_data, self._symmetry()) if self.mirror else replay_data
+
+    def _penalize_gaps(self, replay_data: ReplayBufferSamples) -> ReplayBufferSamples:
+        with th.no_grad():
+            gaps = targets.action_gaps(self.q_net_target(replay_data.observations), replay_data.actions)
+        return replay_data._replace(rewards=replay_data.rewards - self.gap_penalty * gaps)
 
     def _loss(self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
         """The batch's loss, when ``selector`` picks the next action and ``evaluator`` values it."""
@@ -455,11 +467,11 @@ class DoubleDQN(DQN):
         # Not left until save(): by then the environment's processes may be closed, or stuck in a step.
         if self.env is not None:
             vars(self).update(describe_env(self.env))
-            self._mirror = find_mirror(self.env) if self.mirror else None
+            self._mirror = find_mirror(self.env, self.mirror) if self.mirror else None
 
     def _symmetry(self) -> Symmetry:
         if self._mirror is None:  # mirror was switched on after the model was made
-            self._mirror = find_mirror(self.env)  # type: ignore[arg-type]
+            self._mirror = find_mirror(self.env, self.mirror)  # type: ignore[arg-type]
         return self._mirror
 
     # Saving and loading

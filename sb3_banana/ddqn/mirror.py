@@ -1,6 +1,7 @@
 """Mirror augmentation: where a task is symmetric, the mirror image of a transition is a true transition too.
 
-The environment supplies the symmetry as its attribute ``mirror_symmetry``, the three arrays of a ``Symmetry``.
+The symmetry is the three arrays of a ``Symmetry``. They come from the setting ``mirror`` or, if that is just True, from
+the environment's attribute ``mirror_symmetry``.
 """
 
 from typing import Any
@@ -14,16 +15,16 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_n
 from sb3_banana.envs.symmetry import Symmetry
 
 
-def find_mirror(env: VecEnv) -> Symmetry:
-    """The env's symmetry, for the observations that the network sees."""
+def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
+    """The task's symmetry, for the observations that the network sees."""
     space = env.observation_space
-    symmetry = getattr(env, "mirror_symmetry", None)  # of a VecEnv wrapper
+    symmetry = getattr(env, "mirror_symmetry", None) if setting is True else setting  # a VecEnv wrapper may have one
     if symmetry is None and env.has_attr("mirror_symmetry"):
         symmetry = env.get_attr("mirror_symmetry", [0])[0]
     if not isinstance(space, spaces.Box) or symmetry is None:
         raise ValueError(
             "mirror=True needs an environment with Box observations and a mirror_symmetry attribute, "
-            "the arrays (order, signs, actions). Add that attribute, or set mirror=False."
+            "the arrays (order, signs, actions). Add that attribute, give those lists as mirror, or set mirror=False."
         )
     normalizer = unwrap_vec_normalize(env)
     if (normalizer is not None and normalizer.norm_obs) or env.env_is_wrapped(NormalizeObservation)[0]:
@@ -35,7 +36,7 @@ def find_mirror(env: VecEnv) -> Symmetry:
     n_values, n_actions = space.shape[-1], int(env.action_space.n)  # type: ignore[attr-defined]
     if (sorted(order), len(signs), sorted(actions)) != (list(range(n_values)), n_values, list(range(n_actions))):
         raise ValueError(
-            f"The environment's mirror_symmetry does not rearrange its {n_values} values and {n_actions} actions. "
+            f"The mirror_symmetry does not rearrange the environment's {n_values} values and {n_actions} actions. "
             "A wrapper that changes either must give a mirror_symmetry of its own. Or set mirror=False."
         )
     return Symmetry(order.astype(np.int64), signs.astype(np.float32), actions.astype(np.int64))

@@ -134,8 +134,8 @@ def keywords_for_load(
     automatic = {name: "auto" for name, value in chosen.items() if settings[name] == value and name not in replaced}
     if keywords.get("policy_kwargs") is not None and "net_arch" in (saved := unpickle(settings, "policy_kwargs")):
         keywords = keywords | {"policy_kwargs": {"net_arch": saved["net_arch"], **keywords["policy_kwargs"]}}
-    # SB3 applies custom_objects only to what the zip holds, and a zip of the first release lacks this one.
-    newer = {name: replaced[name] for name in replaced.keys() & {"predict_with"} - settings.keys()}
+    # SB3 applies custom_objects only to what the zip holds, and a zip of the first release lacks the newer settings.
+    newer = {name: replaced[name] for name in replaced.keys() & {"predict_with", "gap_penalty"} - settings.keys()}
     return _upgrades(settings) | automatic | newer | keywords
 
 

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any, get_args
 
-from sb3_banana.checks import choice, number, refuse, switch, weights, whole_number
+from sb3_banana.checks import choice, number, number_lists, refuse, switch, weights, whole_number
 from sb3_banana.ddqn.targets import Loss, TargetRule
 
 DEFAULT_TAU = 0.001
@@ -12,7 +12,7 @@ LONGEST_TARGET_LAG = 20_000  # environment steps; the defaults lag by 4,000
 MAY_BE_AUTO = ("tau", "exploration_decay", "exploration_initial_eps", "exploration_final_eps")
 LOWEST = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "learning_starts": 0, "gradient_steps": -1}
 CHOICES = {"target_rule": get_args(TargetRule), "loss": get_args(Loss), "predict_with": ("online", "target")}
-SWITCHES = ("optimize_memory_usage", "detach_target", "stop_when_solved", "mirror", "fused")
+SWITCHES = ("optimize_memory_usage", "detach_target", "stop_when_solved", "fused")
 
 
 def check_settings(model: Any) -> None:
@@ -22,7 +22,14 @@ def check_settings(model: Any) -> None:
         choice(name, getattr(model, name), options)
     for name in SWITCHES:
         setattr(model, name, switch(name, getattr(model, name)))
+    if isinstance(model.mirror, list | tuple):
+        model.mirror = number_lists("mirror", model.mirror, ("order", "signs", "actions"))
+    else:
+        model.mirror = switch("mirror", model.mirror)
     model.gamma = number("gamma", model.gamma, 0, 1)
+    model.gap_penalty = number("gap_penalty", model.gap_penalty, 0, 1)
+    if model.gap_penalty == 1:  # the Q-values of all actions but the best would fall without end
+        refuse("gap_penalty", model.gap_penalty, "below 1")
     # Zero is allowed: Zoo's enjoy loads every model with it.
     number("learning_rate", model.learning_rate(1.0) if callable(model.learning_rate) else model.learning_rate, 0)
     if model.max_grad_norm is not None:

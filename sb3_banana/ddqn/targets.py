@@ -38,6 +38,11 @@ def td_target(
     return rewards + (1 - dones) * discounts * q_evaluator.gather(1, next_actions)
 
 
+def action_gaps(q_values: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """max Q(s, .) - Q(s, a): how much worse each action looks than the best one."""
+    return q_values.amax(dim=1, keepdim=True) - q_values.gather(1, actions.long())
+
+
 def td_losses(q_taken: th.Tensor, targets: th.Tensor, loss: Loss) -> th.Tensor:
     """Each transition's loss. ``"huber"`` is the one that SB3's DQN uses."""
     loss_function = F.smooth_l1_loss if loss == "huber" else F.mse_loss

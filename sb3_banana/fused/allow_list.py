@@ -140,7 +140,7 @@ class Inspection:
 
     def _loss(self) -> Iterator[str]:
         model = self.model
-        if change := self._changed(model, "_loss", "_q_and_targets", "_record_values"):
+        if change := self._changed(model, "_loss", "_penalize_gaps", "_q_and_targets", "_record_values"):
             yield change
         plain = [getattr(type(model), name) is getattr(self.definition, name) for name in ("_loss", "_sample")]
         if any(plain) if self.is_rainbow else hasattr(model.q_net, "action_stream"):

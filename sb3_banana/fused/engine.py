@@ -99,6 +99,11 @@ class Engine:
                 if LOSS in parts:
                     batch = batches.from_samples(samples, model.gamma, prioritized, *model.observation_space.shape)
             self._follow_users_changes()
+            if model.gap_penalty:
+                if batch is None:
+                    samples = model._penalize_gaps(samples)
+                else:
+                    losses.penalize_gaps(*self.network, batch, self.gaussians, float(model.gap_penalty))
             heads = model.target_rule == "randomized" and np.random.random() < 0.5
             selector = TARGET if heads or model.target_rule == "vanilla" else ONLINE
             evaluator = ONLINE if heads else TARGET

@@ -32,6 +32,25 @@ def greedy_actions(
 
 
 @compiled
+def penalize_gaps(
+    layers: np.ndarray,
+    tables: np.ndarray,
+    atoms: np.ndarray,
+    n_actions: int,
+    batch: Batch,
+    gaussians: np.ndarray,
+    gap_penalty: float,
+) -> None:
+    """The twin of ``_penalize_gaps``, in place."""
+    observations, actions, returns = batch[:3]
+    no_noise = np.zeros_like(gaussians[0])
+    q_values = _q_values(forward(layers, tables[TARGET], observations[: len(actions)], no_noise, n_actions)[0], atoms)
+    taken = _of_actions(q_values.reshape(len(actions), n_actions, 1), actions)
+    for i in range(len(actions)):
+        returns[i] -= gap_penalty * (q_values[i].max() - taken[i, 0])
+
+
+@compiled
 def loss_and_gradient(
     layers: np.ndarray,
     tables: np.ndarray,
@@ -101,9 +120,15 @@ def loss_and_gradient(
 
 
 @compiled
-def _write_best_actions(outputs: np.ndarray, atoms: np.ndarray, actions: np.ndarray) -> None:
+def _q_values(outputs: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    """``(batch, actions, atoms)`` to ``(batch, actions)``."""
     flat = outputs.reshape(-1, len(atoms))
-    q_values = (np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1)).reshape(len(outputs), -1)
+    return (np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1)).reshape(len(outputs), -1)
+
+
+@compiled
+def _write_best_actions(outputs: np.ndarray, atoms: np.ndarray, actions: np.ndarray) -> None:
+    q_values = _q_values(outputs, atoms)
     for row in range(len(actions)):
         best = 0
         for action in range(1, q_values.shape[1]):

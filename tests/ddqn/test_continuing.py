@@ -111,6 +111,7 @@ def test_a_model_of_format_1_takes_a_new_epsilon_and_predict_with():
     assert DoubleDQN.load(path, exploration_initial_eps=0.3).exploration_rate == 0.3
     assert DoubleDQN.load(path, exploration_rate=0.0).exploration_rate == 0  # for playing, the floor does not apply
     assert DoubleDQN.load(path, custom_objects={"predict_with": "target"}).predict_with == "target"
+    assert [DoubleDQN.load(path, custom_objects=new).gap_penalty for new in ({}, {"gap_penalty": 0.5})] == [0, 0.5]
 
 
 @pytest.mark.parametrize("reset", [True, False])

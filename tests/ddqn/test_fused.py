@@ -50,6 +50,8 @@ class EachStep(BaseCallback):
         {"net_arch": [7]},
         {"net_arch": [9, 33, 5, 8]},
         {"n_steps": 3},
+        {"gap_penalty": 0.7},
+        {"gap_penalty": 0.7, "env_id": "Banana-v0", "mirror": True, "n_steps": 3, "detach_target": False},
         {"n_envs": 3},
         {"n_envs": 3, "n_steps": 4, "detach_target": False},
         {"n_steps": 3, "replay_buffer_kwargs": {"handle_timeout_termination": False}},

@@ -49,7 +49,7 @@ def test_half_a_batch_is_mirrored_in_every_stacked_frame():
 
 def test_a_symmetry_that_no_longer_fits_is_refused():
     timed = make_vec_env("Banana-v0", env_kwargs={"max_episode_steps": 300}, wrapper_class=TimeAwareObservation)
-    with pytest.raises(ValueError, match="does not rearrange its 38 values"):
+    with pytest.raises(ValueError, match="does not rearrange the environment's 38 values"):
         find_mirror(timed)
     with pytest.raises(ValueError, match="normalized"):
         find_mirror(VecNormalize(make_vec_env("Banana-v0")))

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack, VecNorm
 
 from sb3_banana import DoubleDQN
 from sb3_banana.ddqn.acceleration import choose_path
-from tests.ddqn.toys import Scripted
+from tests.ddqn.toys import Scripted, assert_same_state
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,10 @@ from tests.ddqn.toys import Scripted
         ("exploration_weights", [1, 1, 1], "a list of 2 numbers"),
         ("exploration_weights", [0, 0], "not all 0"),
         ("exploration_weights", [2, -1], "none below 0"),
+        ("gap_penalty", -0.5, "at least 0"),
+        ("gap_penalty", 1, "below 1"),
+        ("mirror", "yes", "True or False"),
+        ("mirror", [0, 1, 2], "the lists [order, signs, actions]"),
         ("tau", 0, "above 0 and at most 1"),
         ("tau", 1.5, "above 0 and at most 1"),
         ("tau", None, "a number"),
@@ -103,6 +107,19 @@ def test_a_stack_that_sb3_would_misread_is_refused():
     env = VecFrameStack(make_vec_env("VisualBanana-v0", env_kwargs={"frame_size": 15}), 5)
     with pytest.raises(ValueError, match=r"misreads stacked frames of shape \(15, 15, 15\)"):
         DoubleDQN("MlpPolicy", env, buffer_size=10)
+
+
+def test_a_symmetry_given_as_the_setting_is_used_and_saved(tmp_path):
+    symmetry = [[0, 1, 2, 3], [-1, -1, -1, -1], [1, 0]]
+    env = gym.make("CartPole-v1")
+    env.unwrapped.mirror_symmetry = symmetry
+    of_env = DoubleDQN("MlpPolicy", env, mirror=True, seed=0).learn(200)
+    given = DoubleDQN("MlpPolicy", "CartPole-v1", mirror=symmetry, seed=0).learn(200)
+    assert_same_state(given, of_env, exactly=True)
+    given.save(tmp_path / "model")
+    assert [part.tolist() for part in DoubleDQN.load(tmp_path / "model", "CartPole-v1")._symmetry()] == symmetry
+    with pytest.raises(ValueError, match="does not rearrange the environment's 2 values and 3 actions"):
+        DoubleDQN("MlpPolicy", "MountainCar-v0", mirror=symmetry)
 
 
 def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():

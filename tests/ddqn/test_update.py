@@ -60,6 +60,15 @@ def test_the_mean_q_value_and_td_error_are_logged(fused):
     assert [model.logger.name_to_value[f"train/{name}"] for name in ("q_mean", "td_error")] == [1, 0.5 * 10]
 
 
+@pytest.mark.parametrize(("other_value", "gap"), [(-96, 4), (-104, 0)])
+def test_the_gap_penalty_lowers_the_target_of_an_action_that_is_not_the_best(fused, other_value, gap):
+    model = table_model(fused, target_rule="vanilla", gap_penalty=0.25)
+    model.q_net_target.q_net[0].weight.data[1, 0] = other_value  # the action that was taken has -100
+    error = 1 - (1 - 0.25 * gap + 0.5 * 10)
+    assert step(model) == (error**2, [[2 * error, 0], [0, 0]])
+    assert model.replay_buffer.rewards[0] == 1
+
+
 def test_huber_loss_is_linear_beyond_one(fused):
     assert step(table_model(fused, target_rule="vanilla", loss="huber")) == (4.5, [[-1, 0], [0, 0]])
 

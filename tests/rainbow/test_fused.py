@@ -44,6 +44,8 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
         {"n_atoms": 1, "loss": "huber", "max_grad_norm": 0.05},
         {"target_rule": "randomized", "net_arch": [9, 7, 5]},
         {"target_rule": "vanilla", "net_arch": []},
+        {"gap_penalty": 0.7},
+        {"gap_penalty": 0.7, "n_atoms": 1, "prioritized": False},
         {"target_rule": "randomized", "n_atoms": 1, "noisy": False, "detach_target": False},
         {"n_envs": 3, "exploration_final_eps": 0.5, "net_arch": [7]},
         {"env_id": "Banana-v0", "mirror": True, "n_steps": 1},
@@ -91,6 +93,11 @@ def test_what_the_fast_path_does_not_know_runs_in_torch(settings, reason):
     make(**settings).learn(28, watch)
     (path,) = watch.paths
     assert path.startswith("torch") and reason in path
+
+
+def test_the_gap_penalty_reaches_a_subclasses_own_loss():
+    (path,) = run_both(cls=OwnLoss, gap_penalty=0.7)
+    assert "its own _loss" in path
 
 
 def test_a_subclasses_sampling_keeps_the_compiled_loss_and_its_priorities():
