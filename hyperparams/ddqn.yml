@@ -41,9 +41,9 @@ BananaMemory-v0:
   # Forward, backward, left, right. With equal weights, about one seed in four first learns to drive backward.
   exploration_weights: [4, 0, 1, 1]
 
-# From the camera, on one core. docs/pixels.md gives the reasons and the results.
+# From the camera, on one core. docs/pixels.md gives the reasons, and docs/records.md the results.
 VisualBanana-v0:
-  n_timesteps: 1536000 # environment steps: 5,120 episodes
+  n_timesteps: 2400000 # environment steps: 8,000 episodes
   n_envs: 16 # they share a forward pass
   env_kwargs:
     frame_size: 14
@@ -56,7 +56,8 @@ VisualBanana-v0:
 
   target_rule: double
   mirror: true
-  n_steps: 8 # long returns show the cost of turning on the spot
+  n_steps: 6 # long returns show the cost of turning on the spot
+  gap_penalty: 0.6 # and so do wider gaps between the actions
   gamma: 0.94
   tau: 0.02
 
@@ -133,17 +134,19 @@ LunarLander-v3:
   n_envs: 4
   policy: MlpPolicy
   policy_kwargs:
-    net_arch: [128, 128]
+    net_arch: [128, 128, 128]
+  # The task is left-right symmetric: the legs and the side engines swap, and x and the angle change sign.
+  mirror: [[0, 1, 2, 3, 4, 5, 7, 6], [-1, 1, -1, 1, -1, -1, 1, 1], [0, 3, 2, 1]]
   target_rule: double
-  loss: huber # with mse, the lander learns to hover
   max_grad_norm: 10
   n_steps: 4
-  gamma: 0.995
-  tau: 0.03
-  learning_rate: lin_0.003
+  gap_penalty: 0.5
+  gamma: 0.997 # with less, hovering costs too little, and the lander may never come down
+  tau: 0.01
+  learning_rate: lin_0.001
   batch_size: 128
   train_freq: 2
-  gradient_steps: 6
+  gradient_steps: 8
   buffer_size: 100000
   learning_starts: 1000
   exploration_fraction: 0.1

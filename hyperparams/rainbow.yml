@@ -33,7 +33,7 @@ BananaMemory-v0: *banana
 
 # ddqn.yml explains the settings for pixels.
 VisualBanana-v0:
-  n_timesteps: 192000 # environment steps: 640 episodes
+  n_timesteps: 720000 # environment steps: 2,400 episodes
   n_envs: 16
   env_kwargs:
     frame_size: 14
@@ -43,7 +43,9 @@ VisualBanana-v0:
   policy_kwargs:
     optimizer_kwargs: {fused: true}
   mirror: true
-  n_steps: 8
+  n_steps: 6
+  gap_penalty: 0.6
+  priority_alpha: 0.2
   noisy_sigma: 0.1 # actions differ by hundredths
   n_atoms: 21
   v_min: -1
@@ -99,10 +101,13 @@ LunarLander-v3:
   n_timesteps: 100000
   policy_kwargs:
     net_arch: [128, 128]
+  # The task is left-right symmetric: the legs and the side engines swap, and x and the angle change sign.
+  mirror: [[0, 1, 2, 3, 4, 5, 7, 6], [-1, 1, -1, 1, -1, -1, 1, 1], [0, 3, 2, 1]]
   n_steps: 4
+  gap_penalty: 0.5
   v_min: -200
   v_max: 250
-  gamma: 0.995
+  gamma: 0.997
 
 # Any Atari game. Not tuned: the settings of ddqn.yml, with every extension on.
 atari:
