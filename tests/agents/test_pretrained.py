@@ -23,7 +23,7 @@ def test_a_shipped_agent_is_small_says_how_it_was_made_and_acts(name):
     assert env.action_space.contains(model.predict(env.reset(seed=0)[0])[0])
 
 
-@pytest.mark.parametrize(("name", "least"), [("ddqn", 15), ("best", 17), ("memory", 21), ("visual", 12)])
+@pytest.mark.parametrize(("name", "least"), [("ddqn", 15), ("best", 17), ("memory", 21), ("visual", 13)])
 def test_a_shipped_agent_plays_well(name, least):
     assert evaluate(name, episodes=40).mean > least
 
