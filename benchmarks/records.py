@@ -48,7 +48,7 @@ FAST_WITHOUT_DECAY = FAST._replace(
 )
 # Nothing in this entry depends on the run's length, so stopping early changes no result.
 FAST_MEMORY = Recipe("Fast with memory", "ddqn", "BananaMemory-v0", range(1, 21), "-params stop_when_solved:True")
-PLAIN = Recipe("Plain", "ddqn", "Banana-v0", range(1, 6), "-conf ddqn-best.yml")
+PLAIN = Recipe("Without memory", "ddqn", "Banana-v0", range(1, 6), "-conf ddqn-best.yml")
 MEMORY = Recipe("With memory", "ddqn", "BananaMemory-v0", range(1, 6), "-conf ddqn-best.yml")
 PIXELS = Recipe("From pixels", "ddqn", "VisualBanana-v0", range(1, 3))
 RAINBOW_PIXELS = Recipe("Rainbow from pixels", "rainbow", "VisualBanana-v0", range(1, 3))

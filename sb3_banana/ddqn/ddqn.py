@@ -1,4 +1,4 @@
-"""``DoubleDQN``. ``train`` and the five methods below it are the whole learning rule.
+"""``DoubleDQN``. ``train`` and the six methods below it are the whole learning rule.
 
 Compiled twins stand in for the methods marked ``@twinned``, and for acting and storing, but only while this code and
 all that it calls are unchanged. So edit freely: what you write is what runs.
@@ -326,6 +326,7 @@ class DoubleDQN(DQN):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         env_checks.adopt_env(self)
+        self._mirror = None  # the setting may have changed since the last run
         resuming.start_or_continue(self, total_timesteps, reset_num_timesteps)
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
 
@@ -470,7 +471,7 @@ class DoubleDQN(DQN):
             self._mirror = find_mirror(self.env, self.mirror) if self.mirror else None
 
     def _symmetry(self) -> Symmetry:
-        if self._mirror is None:  # mirror was switched on after the model was made
+        if self._mirror is None:  # found once in each run
             self._mirror = find_mirror(self.env, self.mirror)  # type: ignore[arg-type]
         return self._mirror
 

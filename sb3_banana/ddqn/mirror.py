@@ -18,27 +18,33 @@ from sb3_banana.envs.symmetry import Symmetry
 def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
     """The task's symmetry, for the observations that the network sees."""
     space = env.observation_space
-    symmetry = getattr(env, "mirror_symmetry", None) if setting is True else setting  # a VecEnv wrapper may have one
+    is_given = isinstance(setting, list | tuple)
+    symmetry = setting if is_given else getattr(env, "mirror_symmetry", None)  # of a VecEnv wrapper
     if symmetry is None and env.has_attr("mirror_symmetry"):
         symmetry = env.get_attr("mirror_symmetry", [0])[0]
-    if not isinstance(space, spaces.Box) or symmetry is None:
+    if not isinstance(space, spaces.Box):
+        raise ValueError("Only Box observations have a mirror_symmetry. Set mirror=False.")
+    if symmetry is None:
         raise ValueError(
-            "mirror=True needs an environment with Box observations and a mirror_symmetry attribute, "
-            "the arrays (order, signs, actions). Add that attribute, give those lists as mirror, or set mirror=False."
+            "mirror=True needs an environment with a mirror_symmetry attribute, the arrays (order, signs, actions). "
+            "Add that attribute, give the three as lists in place of True, or set mirror=False."
         )
     normalizer = unwrap_vec_normalize(env)
     if (normalizer is not None and normalizer.norm_obs) or env.env_is_wrapped(NormalizeObservation)[0]:
-        raise ValueError("Running means are not symmetric, so mirror=True cannot go with normalized observations.")
+        raise ValueError("Running means are not symmetric, so mirror cannot go with normalized observations.")
     order, signs, actions = map(np.asarray, symmetry)
     if len(space.shape) == 1 and unwrap_vec_wrapper(env, VecFrameStack) is not None:  # vectors are stacked end to end
-        frames = space.shape[0] // len(order)
+        frames = space.shape[0] // max(len(order), 1)
         order, signs = (order + len(order) * np.arange(frames)[:, None]).ravel(), np.tile(signs, frames)
     n_values, n_actions = space.shape[-1], int(env.action_space.n)  # type: ignore[attr-defined]
+    source = "The setting mirror" if is_given else "The mirror_symmetry"
     if (sorted(order), len(signs), sorted(actions)) != (list(range(n_values)), n_values, list(range(n_actions))):
         raise ValueError(
-            f"The mirror_symmetry does not rearrange the environment's {n_values} values and {n_actions} actions. "
-            "A wrapper that changes either must give a mirror_symmetry of its own. Or set mirror=False."
+            f"{source} does not rearrange the environment's {n_values} values and {n_actions} actions. It must be "
+            "(order, signs, actions), for what the agent sees after all wrappers. Or set mirror=False."
         )
+    if not np.isin(signs, (-1, 1)).all():
+        raise ValueError(f"{source} has signs other than 1 and -1. It must be (order, signs, actions).")
     return Symmetry(order.astype(np.int64), signs.astype(np.float32), actions.astype(np.int64))
 
 

@@ -144,6 +144,8 @@ class Rainbow(DoubleDQN):
         random_state = np.random.get_state()
         batch = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
         np.random.set_state(random_state)  # a check must not change the run
+        if self.gap_penalty:
+            batch = self._penalize_gaps(batch)
         with th.no_grad():
             q_next = self.q_net_target(batch.next_observations)
         discounts = self.gamma if batch.discounts is None else batch.discounts

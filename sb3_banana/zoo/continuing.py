@@ -102,6 +102,8 @@ class SavedRun:
         for name in sorted(names & self.settings.keys() & vars(model).keys()):
             if name in self.changes or not _is_pickled(self.settings[name]):  # two copies of an object may differ
                 _print_change(name, unpickle(self.settings, name), getattr(model, name))
+        for name in sorted(names & self.changes.keys() & vars(model).keys() - self.settings.keys()):
+            print(f"Continuing with a setting that the zip does not hold: {name} is {getattr(model, name)!r}")
 
 
 def _read(path: Path) -> Entry:

@@ -120,6 +120,10 @@ def test_a_symmetry_given_as_the_setting_is_used_and_saved(tmp_path):
     assert [part.tolist() for part in DoubleDQN.load(tmp_path / "model", "CartPole-v1")._symmetry()] == symmetry
     with pytest.raises(ValueError, match="does not rearrange the environment's 2 values and 3 actions"):
         DoubleDQN("MlpPolicy", "MountainCar-v0", mirror=symmetry)
+    with pytest.raises(ValueError, match="The setting mirror has signs other than 1 and -1"):
+        DoubleDQN("MlpPolicy", "CartPole-v1", mirror=[[0, 1, 2, 3], [0, 5, 1, 1], [1, 0]])
+    given.mirror = [[0, 1, 2, 3], [1, 1, 1, 1], [0, 1]]
+    assert given.learn(100)._symmetry().actions.tolist() == [0, 1]
 
 
 def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():

@@ -242,6 +242,13 @@ def test_a_support_that_clips_the_returns_gives_a_warning():
         make(v_min=0, v_max=100).learn(24)
 
 
+def test_the_check_of_the_support_counts_the_gap_penalty():
+    model = make(v_min=0, v_max=100, gap_penalty=0.5, fused=False)
+    model._penalize_gaps = lambda batch: batch._replace(rewards=batch.rewards - 1000)
+    with pytest.warns(UserWarning, match="outside v_min=0"):
+        model.learn(24)
+
+
 @pytest.mark.parametrize("switches", SWITCHES)
 def test_each_switch_learns_to_name_what_it_sees(switches):
     one_hot = np.eye(4, dtype=np.float32)

@@ -40,6 +40,12 @@ def test_nothing_changes_without_a_flag(train, zoo, capsys, algo, algorithm, is_
     zoo("enjoy", "--algo", algo, "--env", "Banana-v0", "-f", "logs", "-n", 1, "--no-render")
 
 
+def test_a_setting_that_is_newer_than_the_zip_is_obeyed_and_logged(train, capsys):
+    old = Path(__file__).parents[1] / "formats/1/imported.zip"
+    assert DoubleDQN.load(train(*QUICK, "-i", old, "-params", "gap_penalty:0.5")).gap_penalty == 0.5
+    assert "Continuing with a setting that the zip does not hold: gap_penalty is 0.5" in changes(capsys)
+
+
 def test_flags_and_a_named_file_change_what_they_name_and_the_log_says_so(train, capsys):
     first = train(*QUICK, conf=UNUSUAL)
     conf = HEAD + "  gamma: 0.5\n  n_envs: 1\n  policy_kwargs:\n    net_arch: [8]\n"
