@@ -123,7 +123,7 @@ def test_a_symmetry_given_as_the_setting_is_used_and_saved(tmp_path):
     with pytest.raises(ValueError, match="The setting mirror has signs other than 1 and -1"):
         DoubleDQN("MlpPolicy", "CartPole-v1", mirror=[[0, 1, 2, 3], [0, 5, 1, 1], [1, 0]])
     given.mirror = [[0, 1, 2, 3], [1, 1, 1, 1], [0, 1]]
-    assert given.learn(100)._symmetry().actions.tolist() == [0, 1]
+    assert given.learn(100, reset_num_timesteps=False)._symmetry().actions.tolist() == [0, 1]
 
 
 def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():
