@@ -43,7 +43,7 @@ def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
             f"{source} does not rearrange the environment's {n_values} values and {n_actions} actions. It must be "
             "(order, signs, actions), for what the agent sees after all wrappers. Or set mirror=False."
         )
-    if not np.isin(signs, (-1, 1)).all():
+    if is_given and not np.isin(signs, (-1, 1)).all():  # an env's own symmetry may also rescale
         raise ValueError(f"{source} has signs other than 1 and -1. It must be (order, signs, actions).")
     return Symmetry(order.astype(np.int64), signs.astype(np.float32), actions.astype(np.int64))
 

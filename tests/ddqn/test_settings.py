@@ -128,7 +128,7 @@ def test_a_symmetry_given_as_the_setting_is_used_and_saved(tmp_path):
 
 def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():
     env = VecCheckNan(make_vec_env("Banana-v0"))
-    env.mirror_symmetry = (range(37), [1] * 37, [1, 0, 2, 3])
+    env.mirror_symmetry = ([1, 0, *range(2, 37)], [2, 0.5, *[1] * 35], [1, 0, 2, 3])
     assert DoubleDQN("MlpPolicy", env, mirror=True)._symmetry().actions.tolist() == [1, 0, 2, 3]
     with pytest.raises(ValueError, match="normalized observations"):
         DoubleDQN("MlpPolicy", gym.wrappers.NormalizeObservation(gym.make("Banana-v0")), mirror=True)
