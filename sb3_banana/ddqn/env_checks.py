@@ -1,6 +1,7 @@
 """Whether a DQN can learn from an environment, and what a run needs to know about it."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
 from sb3_banana.ddqn.env_record import env_attribute
 
@@ -39,16 +40,24 @@ def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
     return env
 
 
-def adopt_env(model: Any) -> None:
-    """Check the environment that ``learn`` is about to use, and note its solving mark in the model."""
-    env = model.env
+@dataclass(frozen=True)
+class EnvFacts:
+    """What a run needs to know about its environment.
+
+    :param reward_threshold: The mean score that solves the task, if it has one.
+    :param backend: What runs one of our own environments, such as ``"simulator"``. None for any other.
+    """
+
+    reward_threshold: float | None
+    backend: str | None
+
+
+def check_for_learning(env: VecEnv | None, stop_when_solved: bool) -> EnvFacts:
+    """Check the environment that ``learn`` is about to use."""
     if env is None:
         raise ValueError("This model has no environment to learn from: pass env to load(), or call set_env().")
     normalizer = unwrap_vec_normalize(env)
-    if normalizer is None:
-        if not env.env_is_wrapped(TransformObservation)[0]:  # which is make_env's stand-in for a VecNormalize
-            model.normalization = None  # saved statistics no longer describe what the model sees
-    elif is_vecenv_wrapped(env, VecFrameStack) and not is_vecenv_wrapped(normalizer, VecFrameStack):
+    if normalizer and is_vecenv_wrapped(env, VecFrameStack) and not is_vecenv_wrapped(normalizer, VecFrameStack):
         raise ValueError(
             "SB3's replay cannot store frames that are normalized and then stacked. Drop one of the two, or stack "
             "first: VecNormalize(VecFrameStack(env, n))."
@@ -60,9 +69,19 @@ def adopt_env(model: Any) -> None:
             f"{own_limit} steps, and this argument can only shorten them.",
             stacklevel=1,
         )
-    model._reward_threshold = getattr(spec, "reward_threshold", None)
-    has_scores = is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]
-    if model.stop_when_solved and (model._reward_threshold is None or not has_scores):
+    threshold = getattr(spec, "reward_threshold", None)
+    if stop_when_solved and (
+        threshold is None or not (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0])
+    ):
         raise ValueError("stop_when_solved needs an environment with a Monitor and a registered reward_threshold.")
-    if isinstance(backend := env_attribute(env, "backend"), str):
-        model._log(f"Back end: {backend}")
+    backend = env_attribute(env, "backend")
+    return EnvFacts(threshold, backend if isinstance(backend, str) else None)
+
+
+def adopt_env(model: Any) -> None:
+    facts = check_for_learning(model.env, model.stop_when_solved)
+    if unwrap_vec_normalize(model.env) is None and not model.env.env_is_wrapped(TransformObservation)[0]:
+        model.normalization = None
+    model._reward_threshold = facts.reward_threshold
+    if facts.backend:
+        model._log(f"Back end: {facts.backend}")

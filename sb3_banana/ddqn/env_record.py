@@ -1,13 +1,48 @@
 """What a model records about its environment, so that ``make_env`` can rebuild it from the saved file alone."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecNormalize,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
 
 RECORDED_ATTRIBUTES = ("env_id", "env_kwargs", "env_wrapper", "wrapper_names", "frame_stack", "normalization")
 # These say how and where an environment runs, which belongs to the machine rather than to the model.
 UNRECORDED_OPTIONS = ("render_mode", "executable", "backend", "timeout", "relaunch_every")
+
+
+@dataclass
+class EnvRecord:
+    """The task that a model was trained on."""
+
+    env_id: str | None = None
+    env_kwargs: dict[str, Any] | None = None
+    env_wrapper: Any = None
+    wrapper_names: list[str] | None = None
+    frame_stack: int | None = None
+    normalization: dict[str, Any] | None = None
+
+    def restore(self, attributes: dict[str, Any]) -> None:
+        """Take the record's own keys out of ``attributes``, which a zip of any release has filled."""
+        vars(self).update({name: attributes.pop(name) for name in RECORDED_ATTRIBUTES if name in attributes})
+
+    def to_saved(self, env: VecEnv | None) -> dict[str, Any]:
+        """The record's keys for a zip, with the statistics that ``env`` has at this moment."""
+        if env is not None and (normalizer := unwrap_vec_normalize(env)) is not None:
+            self.normalization = describe_normalization(normalizer)
+        return dict(vars(self))
+
+    def adopt(self, env: VecEnv) -> VecEnv:
+        """Record ``env``, and return the environment to train on."""
+        vars(self).update(describe_env(env))
+        return env
 
 
 def env_attribute(env: VecEnv, name: str) -> Any:
@@ -54,3 +89,16 @@ def describe_space(space: gym.Space) -> str:
     if isinstance(space, gym.spaces.Box):
         return f"Box({space.low.min():g}, {space.high.max():g}, {space.shape}, {space.dtype})"
     return repr(space)
+
+
+def check_spaces(saved: tuple[gym.Space, gym.Space], given: tuple[gym.Space, gym.Space], mismatch: str) -> None:
+    """Refuse ``given`` observation and action spaces that are not the ``saved`` ones.
+
+    :param mismatch: Starts the message, as in "agent.zip does not fit CartPole-v1".
+    """
+    for name, needed, found in zip(("observation", "action"), saved, given, strict=True):
+        if needed != found:
+            raise ValueError(
+                f"{mismatch}: its {name} space is {describe_space(needed)}, not {describe_space(found)}. "
+                "Use the environment, options and preprocessing that it was trained with."
+            )
