@@ -12,13 +12,12 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from sb3_banana.agents.zoo_files import read_zoo_file
+from sb3_banana.agents.run_folder import MONITOR_FILES, RunFolder
 from sb3_banana.analysis.scores import SCORE_SUFFIXES, read_scores
 from sb3_banana.solving import WINDOW, solving_episode
 from sb3_banana.solving import moving_mean as moving_mean  # the notebooks import it from here
 
 MAX_MONITOR_BYTES = 200_000_000  # some ten million episodes
-_MONITOR_FILES = "*monitor.csv"
 _COLUMNS = ("r", "l", "t")  # score, length in steps, and seconds since the header's t_start
 
 
@@ -75,11 +74,11 @@ def find_runs(path: str | Path) -> list[Path]:
         raise FileNotFoundError(f"No file or folder {path}.")
     if path.is_file():
         return [path]
-    files = (file.relative_to(path) for file in path.rglob(_MONITOR_FILES))
+    files = (file.relative_to(path) for file in path.rglob(MONITOR_FILES))
     runs = sorted({path / file.parent for file in files if not any(part.startswith(".") for part in file.parts)})
     if not runs:
         raise FileNotFoundError(
-            f"{path} holds no monitor files ({_MONITOR_FILES}). Name a Zoo run, or a folder of runs."
+            f"{path} holds no monitor files ({MONITOR_FILES}). Name a Zoo run, or a folder of runs."
         )
     return runs
 
@@ -99,12 +98,13 @@ def read_run(path: str | Path, column: str | None = None) -> Run:
                 'read, since they can run code. Save scores with np.savetxt("scores.txt", scores).'
             )
         return Run(path, read_scores(path, column), lengths=np.empty(0, int))
-    files = [path] if path.is_file() else sorted(f for f in path.glob(_MONITOR_FILES) if not f.name.startswith("."))
+    files = [path] if path.is_file() else RunFolder(path).monitor_files
     headers, tables = zip(*map(_read_monitor, files), strict=True)
     episodes = np.concatenate(tables)
     if len(files) > 1:
         episodes = episodes[np.argsort(episodes[:, 2], kind="stable")]
-    args, config = (read_zoo_file(files[0].parent, name) for name in ("args.yml", "config.yml"))
+    folder = RunFolder(files[0].parent)
+    args, config = folder.args, folder.config
     env_id = args.get("env") or headers[0].get("env_id")
     if args.get("n_timesteps", -1) > 0:
         config["n_timesteps"] = args["n_timesteps"]
@@ -125,7 +125,7 @@ def read_run(path: str | Path, column: str | None = None) -> Run:
 
 def _is_monitor(path: Path) -> bool:
     with path.open("rb") as file:
-        return path.match(_MONITOR_FILES) or bool(re.search(rb"t_start|(?im:^\W*r\W+l\W+t\b)", file.read(1000)))
+        return path.match(MONITOR_FILES) or bool(re.search(rb"t_start|(?im:^\W*r\W+l\W+t\b)", file.read(1000)))
 
 
 def _read_monitor(path: Path) -> tuple[dict[str, Any], np.ndarray]:

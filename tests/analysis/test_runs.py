@@ -81,5 +81,5 @@ def test_zoos_files_are_read_as_data_whatever_their_line_ends(tmp_path):
     text = args.read_text() + f"  - - extra\n    - !!python/object/apply:open [{touched}, w]\n"
     args.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n\r\n").encode())
     run = read_run(tmp_path)
-    assert (run.algo, run.seed, run.settings) == ("ddqn", 7, {"train_freq": [4, "step"], "activation": "numpy.ndarray"})
+    assert (run.algo, run.seed, run.settings) == ("ddqn", 7, {"train_freq": (4, "step"), "activation": "numpy.ndarray"})
     assert not touched.exists()

@@ -1,0 +1,171 @@
+"""Where Zoo and a sweep put the files of a run. Nothing here executes what a file holds."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MONITOR_FILES = "*monitor.csv"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """A folder such as ``logs/ddqn/Banana-v0_1``. Any of its files may be missing.
+
+    The models lie in the folder itself, and Zoo's records in a subfolder that is named after the environment.
+    """
+
+    path: Path
+
+    @classmethod
+    def all_below(cls, folder: Path) -> list["RunFolder"]:
+        """The runs at or below ``folder`` that got as far as recording their arguments."""
+        return [cls(path) for path in sorted({args.parent.parent for args in folder.rglob("*/args.yml")})]
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The flags of Zoo's command. Empty if the folder has no record of them."""
+        return _read_yaml(self._record("args.yml"))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The run's entry of settings. Empty if the folder has no record of it."""
+        return _read_yaml(self._record("config.yml"))
+
+    @property
+    def statistics(self) -> Path | None:
+        """The pickle of the run's ``VecNormalize``, if there is one."""
+        return self._record("vecnormalize.pkl")
+
+    @property
+    def final_model(self) -> Path | None:
+        """The zip that is saved when the run ends, if there is one."""
+        args = self._record("args.yml")
+        return path if args and (path := self.path / f"{args.parent.name}.zip").is_file() else None
+
+    @property
+    def rolling_checkpoint(self) -> Path:
+        """The latest model of a run that is under way, or was killed."""
+        return self.path / "latest.zip"
+
+    @property
+    def solved_model(self) -> Path:
+        return self.path / "solved.zip"
+
+    @property
+    def solved_record(self) -> Path:
+        return self.path / "solved.json"
+
+    @property
+    def replay_buffer(self) -> Path:
+        return self.path / "replay_buffer.pkl"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations.npz"
+
+    @property
+    def values(self) -> Path:
+        return self.path / "values.npz"
+
+    @property
+    def monitor_files(self) -> list[Path]:
+        """One for each of the run's environments."""
+        return sorted(path for path in self.path.glob(MONITOR_FILES) if not path.name.startswith("."))
+
+    def _record(self, name: str) -> Path | None:
+        paths = list(self.path.glob(f"*/{name}"))
+        return paths[0] if len(paths) == 1 else None
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    """The folder of ``sb3-banana sweep``. Seed N has ``seedN`` in it as Zoo's log folder."""
+
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        """The setting that all seeds share."""
+        return self.path / "sweep.json"
+
+    @property
+    def recorded_yaml(self) -> Path:
+        """A copy of the entry with which the sweep began, made once the default YAML has changed."""
+        return self.path / "recorded.yml"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
+    @property
+    def attempts(self) -> Path:
+        """Holds what unfinished seeds left behind. It is hidden, so that `plot` passes over it."""
+        return self.path / ".unfinished"
+
+    def logs(self, seed: int) -> Path:
+        return self.path / f"seed{seed}"
+
+    def output(self, seed: int) -> Path:
+        return self.logs(seed) / "output.txt"
+
+    def finished_mark(self, seed: int) -> Path:
+        return self.logs(seed) / "finished"
+
+    def is_finished(self, seed: int) -> bool:
+        return self.finished_mark(seed).exists()
+
+    def seeds(self) -> list[int]:
+        """Those that have been started."""
+        return sorted(int(path.name[4:]) for path in self.path.glob("seed*") if path.name[4:].isdecimal())
+
+    def finished_seeds(self) -> dict[int, Path]:
+        """The folder of each finished seed, with a warning about any others. Empty if this is no sweep's folder."""
+        seeds = self.seeds() if self.record.is_file() else []
+        finished = {seed: self.logs(seed) for seed in seeds if self.is_finished(seed)}
+        if finished and (others := [self.logs(seed).name for seed in seeds if seed not in finished]):
+            warnings.warn(f"Left out, since they are unfinished: {', '.join(others)}.", stacklevel=3)
+        return finished
+
+
+class UnbuiltObject(str):
+    """Stands for a Python object in one of Zoo's records: the name of a class or function, or the call that made it."""
+
+
+def holds_unbuilt_object(value: Any) -> bool:
+    """Whether a value from ``args`` or ``config`` differs from the one that the run had."""
+    if isinstance(value, dict):
+        return holds_unbuilt_object(list(value.items()))
+    if isinstance(value, list | tuple | set):
+        return any(map(holds_unbuilt_object, value))
+    return isinstance(value, UnbuiltObject)
+
+
+class _DataLoader(yaml.SafeLoader):
+    """Zoo dumps Python objects, and building one could run any code."""
+
+    def construct_python(self, tag: str, node: yaml.Node) -> Any:
+        kind, _, name = tag.partition(":")
+        if isinstance(node, yaml.MappingNode):
+            return UnbuiltObject(f"{name}({self.construct_mapping(node, deep=True)})")
+        if not isinstance(node, yaml.SequenceNode):
+            return UnbuiltObject(name or node.value)
+        items = self.construct_sequence(node, deep=True)
+        if name == "collections.OrderedDict":
+            return dict(*items)
+        return tuple(items) if kind == "tuple" else UnbuiltObject(f"{name}({', '.join(map(repr, items))})")
+
+
+_DataLoader.add_multi_constructor("tag:yaml.org,2002:python/", _DataLoader.construct_python)
+
+
+def _read_yaml(path: Path | None) -> dict[str, Any]:
+    try:
+        content = {} if path is None else yaml.load(path.read_bytes(), _DataLoader) or {}
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} does not hold Zoo's settings.")
+    return content
