@@ -1,15 +1,60 @@
 """Checks of settings. Each returns the value in its proper type, or raises an error that says what is allowed."""
 
+import difflib
 import math
+import sys
 from collections.abc import Collection
 from numbers import Real
-from typing import Any, NoReturn
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
+
+# Our algorithms, by Zoo's --algo. They are named and not imported, since importing them loads torch.
+ALGORITHMS = {"ddqn": "sb3_banana.ddqn.DoubleDQN", "rainbow": "sb3_banana.rainbow.Rainbow"}
+IMPORT_ADVICE = "If the module is yours, run the command from its folder, or add that folder to PYTHONPATH."
 
 
 def refuse(name: str, value: object, allowed: str) -> NoReturn:
     raise ValueError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def refuse_unknown(name: object, known: Collection[str], owner: str) -> None:
+    """Raise an error unless ``name`` is one of the settings that ``owner`` knows. It offers the nearest, or all."""
+    if name not in known:
+        public = sorted(setting for setting in known if not setting.startswith("_"))
+        close = difflib.get_close_matches(str(name), public, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(public)}."
+        raise ValueError(f"{owner} has no setting {name!r}. {hint}")
+
+
+def import_by_name(setting: str, name: object) -> Any:
+    """What ``"module.name"`` stands for. The module may be in the current folder, which commands do not search."""
+    # Importing a package's __main__ would run it as a program.
+    if not isinstance(name, str) or "." not in name.replace(":", ".") or ".__main__" in name:
+        refuse(setting, name, "a module and a class in it, such as my_variant.MyDQN for my_variant.py")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"The {setting} {name} cannot be imported ({error}). {IMPORT_ADVICE}") from error
+
+
+def class_by_name(setting: str, name: object, base: type[T]) -> type[T]:
+    """The subclass of ``base`` that ``"module.Class"`` names. Nothing else is returned, so nothing else gets called."""
+    found = import_by_name(setting, name)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        refuse(setting, name, f"a subclass of {base.__name__}")
+    return found
+
+
+def algorithms() -> dict[str, Any]:
+    """The classes of ``ALGORITHMS``, by Zoo's ``--algo``."""
+    return {algo: resolve_name(name) for algo, name in ALGORITHMS.items()}
 
 
 def _is_number(value: object) -> bool:

@@ -108,13 +108,13 @@ class ImportedNetwork:
             "MlpPolicy",
             ray_space(),
             spaces.Discrete(len(Action)),
+            {"env_id": "Banana-v0", "imported": True},
             policy_kwargs={"net_arch": widths, "activation_fn": ACTIVATIONS[self.activation]},
             exploration_initial_eps=0.0,
             exploration_final_eps=0.0,
             predict_with="target",  # in further training, its slow average of the weights plays more steadily
         )
         set_weights(model, module.state_dict(prefix="q_net."))
-        model.env_id, model.imported = "Banana-v0", True
         return model
 
     @cached_property

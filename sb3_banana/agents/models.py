@@ -29,12 +29,13 @@ _UNUSED_BUFFER_SIZE = 256
 IMPORT_ADVICE = "If the module is yours, run `python -m sb3_banana` from its folder, or add that folder to PYTHONPATH."
 
 
-def load_model(source: ModelSource, env_id: str | None = None) -> Any:
+def load_model(source: ModelSource, env_id: str | None = None, trust: bool = False) -> Any:
     """Load an agent for acting, on the CPU. It has SB3's ``predict``, and the attributes that ``make_env`` reads.
 
     :param source: Any SB3 algorithm's zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. A
         model is returned as it is, and a function or a torch module is given a ``predict``.
     :param env_id: The environment, for a zip that does not name it.
+    :param trust: Whether a zip or a run folder may run the code that is stored in it.
     """
     if not isinstance(source, str | Path):
         return _as_agent(source)

@@ -40,20 +40,26 @@ def load_pretrained(name: str, device: th.device | str = "auto") -> Any:
         description["policy"],
         spaces.Box(low, high, dtype=low.dtype.type),
         spaces.Discrete(description["n_actions"]),
+        description["attributes"],
         device=device,
         **description["arguments"],
     )
     set_weights(model, {key: th.from_numpy(array) for key, array in arrays.items()})
-    vars(model).update(description["attributes"])
     return model
 
 
 def build_model(
-    algorithm: Any, policy: Any, observation_space: spaces.Space, action_space: spaces.Space, **arguments: Any
+    algorithm: Any,
+    policy: Any,
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    attributes: dict[str, Any],
+    **arguments: Any,
 ) -> Any:
-    """A new model with no environment, made in the way that SB3's ``load`` makes one."""
+    """A new model with no environment, made as SB3's ``load`` makes one: ``attributes`` stand for those of a zip."""
     model = algorithm(policy, None, _init_setup_model=False, **arguments)
     model.observation_space, model.action_space, model.n_envs = observation_space, action_space, 1
+    vars(model).update(attributes)
     model._setup_model()
     return model
 

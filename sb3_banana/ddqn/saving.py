@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -143,7 +144,8 @@ def _upgrades(settings: dict[str, Any]) -> dict[str, Any]:
     """Attributes that the first release did not save, and that follow from those that it did."""
     if "_first_epsilon" in settings:
         return {}
-    upgrades = {"_first_epsilon": settings.get("exploration_initial_eps") if settings.get("num_timesteps") else None}
+    upgrades = {"predict_with": settings.get("predict_with", "online")}
+    upgrades |= {"_first_epsilon": settings.get("exploration_initial_eps") if settings.get("num_timesteps") else None}
     if "_linear_horizon" not in settings:  # a zip of SB3's own DQN
         upgrades["_linear_horizon"] = settings.get("_total_timesteps", 0)
     # Only `import` made a model that names an environment, but has never been given one.
@@ -165,3 +167,35 @@ def check_env(path: File, settings: dict[str, Any], env: VecEnv, custom_objects:
             )
     if saved_id and given_id and saved_id != given_id:  # with equal spaces, this may be transfer learning
         warnings.warn(f"{path} was trained on {saved_id}, not on {given_id}.", stacklevel=3)
+
+
+def header(cls: type) -> dict[str, Any]:
+    """What every zip says of itself: its format, and the class that wrote it."""
+    own = None if cls.__module__.startswith("sb3_banana.") else f"{cls.__module__}.{cls.__qualname__}"
+    return {"format_version": FORMAT_VERSION, "algorithm": algorithm_name(cls), "algorithm_class": own}
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    """The class that loads a zip, and the arguments for SB3's ``load``."""
+
+    cls: Any
+    path: File
+    custom_objects: dict[str, Any]
+    keywords: dict[str, Any]
+    settings: dict[str, Any]
+
+    @property
+    def verbose(self) -> int:
+        return self.settings.get("verbose", 0)
+
+    def check_env(self, env: VecEnv) -> None:
+        check_env(self.path, self.settings, env, self.custom_objects)
+
+
+def plan_load(cls: type, path: File, custom_objects: dict[str, Any] | None, keywords: dict[str, Any]) -> LoadPlan:
+    """Check a zip and the arguments of ``cls.load``."""
+    path, replaced = path_to_read(path, ".zip"), custom_objects or {}
+    settings = read_settings(path)
+    cls = class_to_load(path, settings | replaced | keywords, cls)
+    return LoadPlan(cls, path, replaced, keywords_for_load(keywords, settings, cls, replaced), settings)
