@@ -1,4 +1,4 @@
-"""Run folders and a sweep, as each format version wrote them."""
+"""Run folders and a sweep, as each release wrote them."""
 
 import json
 import shlex
@@ -11,13 +11,19 @@ from click.testing import CliRunner
 from sb3_banana import evaluate
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.cli import main
-from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
-from tests.formats.make_runs import RUNS, SMALL, first_q_values
+from sb3_banana.ddqn.saving import read_settings
+from tests.formats.make import FOLDERS, HERE, RUNS, SMALL, first_q_values
+
+each_folder = pytest.mark.parametrize("folder", FOLDERS)
+each_run = pytest.mark.parametrize(
+    ("folder", "name"),
+    [(folder, name) for folder in FOLDERS for name in RUNS if (folder, name) != ("1", "ddqn/FrozenLake-v1_1")],
+)
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def stored(request, tmp_path):
-    return shutil.copytree(Path(__file__).parent / str(request.param), tmp_path / "stored")
+@pytest.fixture
+def stored(folder, tmp_path):
+    return shutil.copytree(HERE / folder, tmp_path / "stored")
 
 
 def command(*arguments):
@@ -26,7 +32,7 @@ def command(*arguments):
     return result.output
 
 
-@pytest.mark.parametrize("name", RUNS)
+@each_run
 def test_a_run_folder_opens_and_is_evaluated(stored, name):
     run = stored / "zoo" / name
     assert first_q_values(run) == pytest.approx(json.loads((stored / "zoo.json").read_text())[name], abs=1e-5)
@@ -35,6 +41,7 @@ def test_a_run_folder_opens_and_is_evaluated(stored, name):
     assert 800 < read_run(run).lengths.sum() <= 900
 
 
+@each_folder
 def test_the_runs_and_the_sweep_are_plotted(stored):
     output = command("plot", stored / "zoo", f"Swept={stored / 'sweep'}", "-o", stored / "all.png")
     assert (stored / "all.png").read_bytes().startswith(b"\x89PNG")
@@ -42,7 +49,7 @@ def test_the_runs_and_the_sweep_are_plotted(stored):
     assert "-0.83" in next(line for line in output.splitlines() if "Swept" in line)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@each_run
 def test_a_run_is_continued_with_its_own_settings(stored, name, zoo):
     algo, env_id = name.removesuffix("_1").split("/")
     start = stored / "zoo" / name / f"{env_id}.zip"
@@ -55,6 +62,7 @@ def test_a_run_is_continued_with_its_own_settings(stored, name, zoo):
     assert (after.get("normalization") is None) == (before.get("normalization") is None)
 
 
+@each_folder
 def test_a_sweep_keeps_its_finished_seeds_and_takes_more(stored):
     output = command("sweep", "--seeds", "1-3", "-f", stored / "sweep", *shlex.split(SMALL))
     assert "Skipping finished seeds: 1, 2" in output

@@ -1,0 +1,38 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 128
+  - - buffer_size
+    - 100
+  - - env_kwargs
+    - desc: !!python/tuple
+      - SF
+      - FG
+  - - exploration_final_eps
+    - 0.02
+  - - exploration_fraction
+    - 0.15
+  - - gamma
+    - 0.99
+  - - learning_rate
+    - lin_0.0015
+  - - learning_starts
+    - 100
+  - - loss
+    - huber
+  - - max_grad_norm
+    - 10
+  - - n_steps
+    - 4
+  - - n_timesteps
+    - 100000
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - target_rule
+    - double
+  - - tau
+    - 0.01
+  - - train_freq
+    - 2
