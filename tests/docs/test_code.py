@@ -1,0 +1,171 @@
+"""Runs every Python block of the README and the manual, each by itself and as written, with shorter runs."""
+
+import importlib
+import os
+import pickle
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+
+import sb3_banana
+from sb3_banana import DoubleDQN
+from sb3_banana.agents.models import load_model
+from sb3_banana.cli import main
+from tests.ddqn.test_update import step, table_model
+from tests.docs.manual import PAGES, ROOT, blocks
+from tests.unity.stand_ins import make_player
+
+MOST_STEPS, MOST_EPISODES, MOST_FRAMES = 300, 2, 3
+EXTENDING, COURSE = ROOT / "docs/extending.md", ROOT / "docs/course.md"
+LOSS, NETWORK, BUFFER, ADVANTAGE = blocks(EXTENDING, "python")
+EVERY_BLOCK = {
+    f"{page.name}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"), start=1)
+}
+
+
+@pytest.fixture(autouse=True)
+def readers_folder(tmp_path, monkeypatch):
+    """An empty folder that is also the home folder, and from which modules are imported."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    yield
+    for name in ("model", "variants"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    learn, evaluate, record_video = DoubleDQN.learn, sb3_banana.evaluate, sb3_banana.record_video
+
+    def short_learn(self, total_timesteps, *arguments, **keywords):
+        return learn(self, min(total_timesteps, MOST_STEPS), *arguments, **keywords)
+
+    def short_evaluate(model, episodes=MOST_EPISODES, *arguments, **keywords):
+        return evaluate(model, min(episodes, MOST_EPISODES), *arguments, **keywords)
+
+    def short_video(*arguments, steps=MOST_FRAMES, **keywords):
+        return record_video(*arguments, steps=min(steps, MOST_FRAMES), **keywords)
+
+    monkeypatch.setattr(DoubleDQN, "learn", short_learn)
+    monkeypatch.setattr(sb3_banana, "evaluate", short_evaluate)
+    monkeypatch.setattr(sb3_banana, "record_video", short_video)
+
+
+def course_network():
+    """The course example's network, whose ``model.py`` is now in the reader's folder."""
+    shutil.copy(ROOT / "examples/course/model.py", ".")
+    importlib.invalidate_caches()
+    return importlib.import_module("model").QNetwork(37, 4)
+
+
+def prepare_files(code, zoo):
+    """Make the files that the text around a block says the reader has."""
+    if "checkpoint.pth" in code:
+        th.save(course_network().state_dict(), "checkpoint.pth")
+    if "logs/ddqn" in code:
+        zoo("train", "--algo", "ddqn", "--env", "Banana-v0", "-n", 600, "--eval-freq", 300, "--eval-episodes", 1)
+    if "ddqn.onnx" in code:
+        main(["export", "ddqn", "-o", "ddqn.onnx"], standalone_mode=False)
+    if "~/Banana_Linux" in code:
+        make_player(Path.home())  # a stand-in, since the real player is a separate download
+
+
+def run(code, **names):
+    exec(code, names)
+    return names
+
+
+@pytest.mark.usefixtures("short_runs")
+@pytest.mark.parametrize("name", EVERY_BLOCK)
+def test_the_block_runs_and_writes_the_files_that_it_names(name, zoo):
+    code = EVERY_BLOCK[name]
+    prepare_files(code, zoo)
+    run(code, __name__="__main__")
+    missing = [file for file in re.findall(r'"(\w+\.(?:zip|mp4|png|pdf|json))"', code) if not Path(file).is_file()]
+    assert missing == []
+
+
+def old_and_new_line(error):
+    """The two lines in the row of the Course page's table that names this error."""
+    row = rf"^\| `([^`]+)` \| `{error}` \|.*\| `([^`]+)` \|$"
+    return re.search(row, COURSE.read_text(encoding="utf-8"), re.MULTILINE).groups()
+
+
+@pytest.mark.skipif(th.cuda.is_available(), reason="the old line works on a machine with a GPU")
+def test_the_course_page_mends_a_checkpoint_from_a_gpu(monkeypatch):
+    error, weights = "Attempting to deserialize object on a CUDA device", course_network().state_dict()
+    with monkeypatch.context() as patch:
+        patch.setattr(th.serialization, "location_tag", lambda storage: "cuda:0")
+        th.save(weights, "checkpoint.pth")
+    old, new = old_and_new_line(error)
+    with pytest.raises(RuntimeError, match=error):
+        run(old, torch=th)
+    th.testing.assert_close(run(new, torch=th)["weights"], weights)
+
+
+def test_the_course_page_mends_a_whole_pickled_module():
+    error, network = "Weights only load failed", course_network()
+    th.save(network, "network.pth")
+    old, new = old_and_new_line(error)
+    with pytest.raises(pickle.UnpicklingError, match=error):
+        run(old, torch=th)
+    th.testing.assert_close(run(new, torch=th)["network"].state_dict(), network.state_dict())
+
+
+def test_the_course_page_mends_a_check_for_the_players_file():
+    old, new = old_and_new_line("AssertionError")
+    project = blocks(COURSE, "python")[0]
+    with pytest.raises(AssertionError):
+        run(f"{old}\n{project}", os=os, file_name="Banana.app")
+    assert run(f"{new}\n{project}", os=os, file_name="Banana.app")["next_state"].shape == (37,)
+
+
+def run_variant(code):
+    names = run(code, __name__="variants")
+    assert names["model"]._n_updates > 50
+    return names
+
+
+def test_the_advantage_variant_learns_what_gap_penalty_learns():
+    variant = run(ADVANTAGE, __name__="advantage")["AdvantageDQN"]
+    written_out = variant("MlpPolicy", "Banana-v0", seed=0, fused=False).learn(100)
+    built_in = DoubleDQN("MlpPolicy", "Banana-v0", seed=0, fused=False, gap_penalty=0.5).learn(100)
+    th.testing.assert_close(written_out.q_net.state_dict(), built_in.q_net.state_dict())
+
+
+def test_the_munchausen_loss_is_the_papers(capsys):
+    variant = run_variant(LOSS)["Munchausen"]
+    assert blocks(EXTENDING, "text")[0] in capsys.readouterr().out
+    model = table_model(fused=True)
+    model.__class__ = variant
+    model.q_net_target.q_net[0].weight.data[1, 0] = -99.5  # action 0 is worse by 0.5 in s, and worth 10 in s'
+    assert step(model)[0] == pytest.approx((1 + 0.9 * -0.5 + 0.5 * 10 - 1) ** 2, rel=1e-4)
+
+
+def test_the_own_network_is_trained_with_the_compiled_optimizer(capsys):
+    norm = run_variant(NETWORK)["model"].q_net.q_net[1]
+    assert not th.equal(norm.weight, th.ones(128))
+    assert re.search(
+        r"torch for acting and sampling and the loss \([^)]*\), fused for the rest", capsys.readouterr().out
+    )
+
+
+def test_the_own_buffer_is_sampled_for_the_compiled_loss(capsys):
+    model = run_variant(BUFFER)["model"]
+    np.testing.assert_array_equal(model._sample(8).observations[0], model.replay_buffer.observations[299, 0])
+    assert re.search(r"torch for storing and sampling \([^)]*\), fused for the rest", capsys.readouterr().out)
+
+
+def test_zoo_trains_the_variant_and_it_loads_as_itself(zoo):
+    Path("variants.py").write_text(LOSS.partition("model =")[0], encoding="utf-8")
+    command = re.search(r"python -m rl_zoo3.train (.*)", blocks(EXTENDING, "bash")[0])[1]
+    zoo("train", *shlex.split(command), "-n", 100, "--eval-freq", -1)
+    assert type(load_model("logs/ddqn/Banana-v0_1")).__name__ == "Munchausen"
