@@ -4,10 +4,8 @@ Numba's own cache notices an edit only in a function's own file, although callee
 compiled in. It also raises when one of its files is damaged or cannot be written. ``_Cache`` mends both.
 """
 
-import ast
 import functools
 import hashlib
-import importlib.util
 import inspect
 import pickle
 import sys
@@ -23,6 +21,8 @@ from numba.core import caching, event, serialize
 from sb3_banana.files import atomic_write
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Compiled code may use the functions and constants of its own folder and of these. An edit in any of them renews it.
+SHARED_FOLDERS = [Path(__file__).parent / name for name in ("sim", "envs")]
 
 
 def compiled(function: Function) -> Function:
@@ -38,7 +38,8 @@ class _Cache(caching.FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = hashlib.sha256(numba.__version__.encode() + _sources(function)).digest()
+        sources = _sources(Path(inspect.getfile(function)).parent) + b"".join(map(_sources, SHARED_FOLDERS))
+        stamp = hashlib.sha256(numba.__version__.encode() + sources).digest()
         self._cache_file = _Files(Path(self.cache_path, self._impl.filename_base), stamp)
 
     def save_overload(self, sig: Any, data: Any) -> None:
@@ -71,30 +72,10 @@ class _Files:
         return Path(f"{self.stem}.{zlib.crc32(signature_and_processor):08x}.nbz")
 
 
-def _sources(function: Callable[..., Any]) -> bytes:
-    """The function's file, and every file of its package that this imports, directly or through others."""
-    file = Path(inspect.getfile(function))
-    root = file.parents[function.__module__.count(".")]
-    found = [file]
-    for path in found:  # the list grows on the way
-        found += [imported for imported in _read(root, path)[1] if imported not in found]
-    return b"".join(_read(root, path)[0] for path in found)
-
-
 @functools.cache
-def _read(root: Path, file: Path) -> tuple[bytes, list[Path]]:
-    """A file's content when this process first needed it, and the files of its package that it imports at its top."""
-    source, package = file.read_bytes(), file.relative_to(root).parent.parts
-    names = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            module = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(package))
-            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    own = [name.replace(".", "/") for name in names if tuple(name.split(".")[:1]) == package[:1]]
-    paths = {root / (name + ending) for name in own for ending in (".py", "/__init__.py")}
-    return source, sorted(filter(Path.is_file, paths))
+def _sources(folder: Path) -> bytes:
+    """A folder's source files, as they were when this process first needed them."""
+    return b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
 
 
 class _CompileNotice(event.Listener):

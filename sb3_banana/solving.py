@@ -1,7 +1,12 @@
 """When a task counts as solved: at the first episode where the mean of the last 100 scores reaches its threshold."""
 
+from collections import deque
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import ArrayLike
+
+from sb3_banana.owners import Owner
 
 WINDOW = 100  # episodes
 BANANA_THRESHOLD = 13.0
@@ -19,3 +24,29 @@ def solving_episode(scores: ArrayLike, threshold: float = BANANA_THRESHOLD) -> i
         return None
     reached = np.flatnonzero(moving_mean(scores)[WINDOW - 1 :] >= threshold)
     return int(reached[0]) + WINDOW if len(reached) else None
+
+
+class SolveTracker(Owner):
+    """Follows a run's scores, and keeps the ``episode`` that solved its task.
+
+    :param threshold: The mean score that solves the task, or None if it has none.
+    """
+
+    SAVED_AS: ClassVar = {
+        "threshold": "_reward_threshold",
+        "episode": "solved_episode",
+        "recent_scores": "_recent_scores",
+    }
+
+    def __init__(self, threshold: float | None = None) -> None:
+        self.threshold = threshold
+        self.episode: int | None = None
+        self.recent_scores: deque[float] = deque(maxlen=WINDOW)
+
+    def add(self, score: float, episode: int) -> bool:
+        """Count the score of this episode, numbered from 1. True if it is the one that solves the task."""
+        self.recent_scores.append(score)
+        if self.episode is None and self.threshold is not None and solving_episode(self.recent_scores, self.threshold):
+            self.episode = episode
+            return True
+        return False

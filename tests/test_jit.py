@@ -3,7 +3,9 @@
 import errno
 import importlib
 import os
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,6 @@ HEADER = "from sb3_banana.jit import compiled\n"
 FILES = {
     "__init__.py": "",
     "constants.py": "STEP = 1\n",
-    "unrelated.py": "",
     "callee.py": f"{HEADER}from . import constants\n@compiled\ndef step(x):\n    return x + constants.STEP\n",
     "caller.py": f"{HEADER}from toy.callee import step\n@compiled\ndef twice(x):\n    return step(step(x))\n",
 }
@@ -32,7 +33,7 @@ def toy(tmp_path, monkeypatch):
 
 def new_run(x=0):
     """The result, and whether it had to be compiled."""
-    jit._read.cache_clear()
+    jit._sources.cache_clear()
     twice = importlib.import_module("toy.caller").twice
     result = twice(x)
     for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
@@ -46,7 +47,7 @@ def edit(file, old, new):
 
 def test_an_edit_to_a_constant_or_a_callee_in_another_file_takes_effect(toy):
     assert [new_run(), new_run(0.5), new_run(), new_run(0.5)] == [(2, True), (2.5, True), (2, False), (2.5, False)]
-    (toy / "unrelated.py").write_text("EDITED = True")
+    (toy.parent / "unrelated.py").write_text("EDITED = True")
     assert new_run() == (2, False)
     edit(toy / "constants.py", "1", "5")
     assert new_run() == (10, True)
@@ -85,3 +86,13 @@ def test_every_run_compiles_where_no_folder_can_be_written_to(toy, monkeypatch):
 
     monkeypatch.setattr(os, "makedirs", refuse)
     assert [new_run(), new_run()] == [(2, True), (2, True)]
+
+
+def test_compiled_code_imports_only_from_the_folders_that_renew_its_cache():
+    root = Path(jit.__file__).parent.parent
+    files = [path for path in root.glob("sb3_banana/*/**/*.py") if b"@compiled" in path.read_bytes()]
+    assert len(files) > 10
+    for file in files:
+        for module in set(re.findall(r"^from (sb3_banana\S+)", file.read_text("utf-8"), re.M)) - {"sb3_banana.jit"}:
+            path = root / module.replace(".", "/")
+            assert (path if path.is_dir() else path.parent) in (file.parent, *jit.SHARED_FOLDERS), (file, module)

@@ -1,16 +1,14 @@
 """The shape of the package: one class for each algorithm, and imports that point one way."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
-from importlib import import_module
 from pathlib import Path
 
-import pytest
 from stable_baselines3 import DQN
 
 import sb3_banana
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.compat import MOVED
 
 PACKAGE = Path(sb3_banana.__file__).parent
 # From the top down. Below them all lie the modules that stand directly in the package.
@@ -52,6 +50,6 @@ def test_each_algorithm_is_one_class():
     assert Rainbow.__bases__ == (DoubleDQN,)
 
 
-@pytest.mark.parametrize("old", MOVED)
-def test_a_moved_module_is_found_under_its_old_name(old):
-    assert import_module(old) is import_module(MOVED[old])
+def test_the_package_neither_mocks_nor_walks_the_stack_nor_takes_an_untyped_model():
+    forbidden = re.compile(r"unittest|walk_stack|currentframe|_getframe|\b(model|manager): Any\b")
+    assert [module for module, path in FILES.items() if forbidden.search(path.read_text(encoding="utf-8"))] == []

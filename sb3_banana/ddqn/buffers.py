@@ -1,14 +1,11 @@
 """Which replay buffer a model gets, whether it fits in memory, and whether a saved one fits the model."""
 
 import math
-import pickle
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space, is_image_space_channels_first
@@ -16,67 +13,86 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTranspose
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_banana.checks import refuse
-from sb3_banana.ddqn.env_record import describe_space
+from sb3_banana.ddqn.env_record import check_spaces
 from sb3_banana.ddqn.frames import FrameStackReplayBuffer
-from sb3_banana.ddqn.replay import NStepDictReplayBuffer, end_episodes
+from sb3_banana.ddqn.replay import NStepDictReplayBuffer
+
+# Each pair stores the same arrays, since returns are summed when they are sampled.
+WITH_N_STEPS: dict[type, type] = {ReplayBuffer: NStepReplayBuffer, DictReplayBuffer: NStepDictReplayBuffer}
 
 
 class BufferTooLargeError(ValueError):
     """The buffer would not fit in this machine's memory."""
 
 
-def first_buffer(model: Any) -> Any:
-    """A trained model may have been loaded only to play, so it gets no buffer where a new model would get an error."""
-    try:
-        return make_buffer(model)
-    except BufferTooLargeError:
-        if not hasattr(model, "format_version"):  # it has never been saved
-            raise
-        return None
+class BufferSpec(NamedTuple):
+    """The model's attributes that decide its replay buffer, under their own names."""
+
+    buffer_size: int
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    device: th.device
+    n_envs: int
+    optimize_memory_usage: bool
+    replay_buffer_class: type[ReplayBuffer] | None
+    replay_buffer_kwargs: dict[str, Any]
+    n_steps: int
+    gamma: float
+    env: VecEnv | None
+    frame_stack: int | None
 
 
-def ensure_buffer(model: Any) -> None:
-    if model.replay_buffer is None:
-        model.replay_buffer = make_buffer(model)
-
-
-def make_buffer(model: Any) -> ReplayBuffer:
-    buffer_class, keywords = model.replay_buffer_class, dict(model.replay_buffer_kwargs)
-    for name in ("gamma", "n_steps") if buffer_class is None else ("gamma",):
-        if keywords.get(name, getattr(model, name)) != getattr(model, name):
-            refuse(f"{name} in replay_buffer_kwargs", keywords[name], f"the model's own, {getattr(model, name)}")
+def make_buffer(spec: BufferSpec) -> ReplayBuffer:
+    buffer_class, keywords = spec.replay_buffer_class, dict(spec.replay_buffer_kwargs)
+    for name, own in (("gamma", spec.gamma), ("n_steps", _n_steps(spec))):
+        if keywords.get(name, own) != own:
+            refuse(f"{name} in replay_buffer_kwargs", keywords[name], f"the model's own, {own}")
     if buffer_class is None:
-        buffer_class, own_keywords = _default_buffer(model)
-        keywords |= own_keywords
-    elif model.n_steps not in (1, keywords.get("n_steps")):
-        raise ValueError(
-            f"n_steps={model.n_steps} would not reach your replay_buffer_class, {buffer_class.__name__}. "
-            "Give n_steps and gamma in replay_buffer_kwargs if it takes them, or else set n_steps=1."
-        )
-    if issubclass(buffer_class, HerReplayBuffer):
-        keywords["env"] = model.env
-    keywords |= {name: getattr(model, name) for name in ("device", "n_envs", "optimize_memory_usage")}
-    buffer = buffer_class(model.buffer_size, model.observation_space, model.action_space, **keywords)
-    if hasattr(buffer, "gamma"):  # else an n-step buffer that is given none would use a default of its own
-        buffer.gamma = model.gamma
+        buffer_class, own_keywords = _default_buffer(spec)
+        keywords = {name: value for name, value in keywords.items() if name not in ("gamma", "n_steps")} | own_keywords
+    elif issubclass(buffer_class, HerReplayBuffer):
+        keywords["env"] = spec.env
+    keywords |= {"device": spec.device, "n_envs": spec.n_envs, "optimize_memory_usage": spec.optimize_memory_usage}
+    buffer = buffer_class(spec.buffer_size, spec.observation_space, spec.action_space, **keywords)
+    set_returns(buffer, spec)
     return buffer
 
 
-def _default_buffer(model: Any) -> tuple[type[ReplayBuffer], dict[str, Any]]:
+def _n_steps(spec: BufferSpec) -> int:
+    """As in SB3, a buffer class of the user's may get its ``n_steps`` through ``replay_buffer_kwargs`` alone."""
+    leaves_it_to_the_class = spec.replay_buffer_class is not None and spec.n_steps == 1
+    return spec.replay_buffer_kwargs.get("n_steps", 1) if leaves_it_to_the_class else spec.n_steps
+
+
+def set_returns(buffer: ReplayBuffer, spec: BufferSpec) -> None:
+    """Make the returns that ``buffer`` gives follow the model's ``n_steps`` and ``gamma``."""
+    n_steps = _n_steps(spec)
+    if n_steps > 1 and buffer.optimize_memory_usage:
+        refuse("n_steps", n_steps, "1 when optimize_memory_usage is True")
+    if n_steps > 1 and type(buffer) in WITH_N_STEPS:
+        buffer.__class__ = WITH_N_STEPS[type(buffer)]
+        vars(buffer).update(n_steps=n_steps, gamma=spec.gamma)
+    if not hasattr(buffer, "n_steps") and n_steps != spec.replay_buffer_kwargs.get("n_steps", 1):
+        raise ValueError(
+            f"n_steps={n_steps} would not reach your replay_buffer_class, {type(buffer).__name__}. "
+            "Give n_steps and gamma in replay_buffer_kwargs if it takes them, or else set n_steps=1."
+        )
+    has_own_length = spec.replay_buffer_class is not None and n_steps == 1 and buffer.size() == 0  # its class's default
+    for name, value in {"gamma": spec.gamma, **({} if has_own_length else {"n_steps": n_steps})}.items():
+        if hasattr(buffer, name):
+            setattr(buffer, name, value)
+
+
+def _default_buffer(spec: BufferSpec) -> tuple[type[ReplayBuffer], dict[str, Any]]:
     """A buffer class and its keywords: SB3's own, wherever it has one for the job."""
-    space, returns = model.observation_space, {"n_steps": model.n_steps, "gamma": model.gamma}
-    if model.optimize_memory_usage and model.n_steps > 1:
-        refuse("n_steps", model.n_steps, "1 when optimize_memory_usage is True")
-    frames = (model.frame_stack or 1) if model.env is None else stacked_frames(model.env)
-    n_stack = 1 if model.optimize_memory_usage else stacked_images(space, frames)
-    copies = 1 if model.optimize_memory_usage or n_stack > 1 else 2
-    check_fits_in_memory(model.buffer_size, copies * observation_bytes(space) / n_stack)
-    is_dict = isinstance(space, spaces.Dict)
+    space = spec.observation_space
+    frames = (spec.frame_stack or 1) if spec.env is None else stacked_frames(spec.env)
+    n_stack = 1 if spec.optimize_memory_usage else stacked_images(space, frames)
+    copies = 1 if spec.optimize_memory_usage or n_stack > 1 else 2
+    check_fits_in_memory(spec.buffer_size, copies * observation_bytes(space) / n_stack)
     if n_stack > 1:
-        return FrameStackReplayBuffer, returns | {"n_stack": n_stack}
-    if model.n_steps > 1:
-        return NStepDictReplayBuffer if is_dict else NStepReplayBuffer, returns
-    return DictReplayBuffer if is_dict else ReplayBuffer, {}
+        return FrameStackReplayBuffer, {"n_stack": n_stack}
+    return DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer, {}
 
 
 def stacked_images(space: Any, n_stack: int) -> int:
@@ -117,40 +133,16 @@ def check_fits_in_memory(buffer_size: int, bytes_per_transition: float) -> None:
         )
 
 
-@contextmanager
-def replacing_buffer(model: Any, path: object, truncate_last_traj: bool) -> Iterator[None]:
-    """Around SB3's ``load_replay_buffer``: fits the loaded buffer to the model, or else puts the old one back."""
-    ensure_buffer(model)
-    own = model.replay_buffer
-    try:
-        yield
-        _check_buffer(path, model.replay_buffer, own)
-    except BaseException as error:
-        model.replay_buffer = own
-        if isinstance(error, EOFError | pickle.UnpicklingError | AssertionError):
-            raise ValueError(f"{path} is truncated, or is not a replay buffer ({error}).") from error
-        raise
-    loaded = model.replay_buffer
-    # An n-step buffer sums rewards when it is sampled, so the same transitions serve any discount and length.
-    for name, value in (("gamma", model.gamma), ("n_steps", getattr(own, "n_steps", 1))):
-        if hasattr(loaded, name):
-            setattr(loaded, name, value)
-    if truncate_last_traj:
-        end_episodes(loaded)
-    if loaded.buffer_size != own.buffer_size:
-        size = loaded.buffer_size * model.n_envs
-        warnings.warn(f"{path} keeps its size: buffer_size is {size:,}, not {model.buffer_size:,}.", stacklevel=4)
-        model.buffer_size = size
-
-
-def _check_buffer(path: object, loaded: ReplayBuffer, own: ReplayBuffer) -> None:
-    if loaded.n_envs != own.n_envs:
-        problem = f"it was filled with n_envs={loaded.n_envs}, and the model has n_envs={own.n_envs}"
-    elif (loaded.observation_space, loaded.action_space) != (own.observation_space, own.action_space):
-        saved, needed = (f"{describe_space(b.observation_space)} and {b.action_space}" for b in (loaded, own))
-        problem = f"its spaces are {saved}, and the model's are {needed}"
-    elif getattr(own, "n_steps", 1) > 1 and not hasattr(loaded, "n_steps"):
-        problem = "it gives one-step returns only, and the model has n_steps above 1"
-    else:
-        return
-    raise ValueError(f"The replay buffer {path} does not fit: {problem}. Match the settings, or move that file away.")
+def adopt_buffer(loaded: ReplayBuffer, spec: BufferSpec, path: object) -> None:
+    """Fit a saved buffer to the model, or refuse it if it was filled in a way that the model's settings rule out."""
+    mismatch = f"The replay buffer {path} does not fit"
+    check_spaces((loaded.observation_space, loaded.action_space), (spec.observation_space, spec.action_space), mismatch)
+    wanted = {"n_envs": spec.n_envs, "optimize_memory_usage": spec.optimize_memory_usage, **spec.replay_buffer_kwargs}
+    for name, value in wanted.items():
+        saved = getattr(loaded, name, value)
+        if name not in ("gamma", "n_steps") and isinstance(saved, int | float | str) and saved != value:
+            raise ValueError(
+                f"{mismatch}: it was filled with {name}={saved}, and the model has {name}={value}. Match the settings, "
+                "or move that file away."
+            )
+    set_returns(loaded, spec)

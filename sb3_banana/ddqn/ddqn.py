@@ -1,14 +1,15 @@
-"""``DoubleDQN``. ``train`` and the six methods below it are the whole learning rule.
+"""``DoubleDQN``. ``train`` and the six methods below it are the learning rule, and ``collect_rollouts`` is the loop.
 
-Compiled twins stand in for the methods marked ``@twinned``, and for acting and storing, but only while this code and
-all that it calls are unchanged. So edit freely: what you write is what runs.
+Compiled twins stand in for the methods marked ``@twinned``, but only while this code and all that it calls are
+unchanged. So edit freely: what you write is what runs.
 """
 
-import math
-from collections import deque
+import pickle
+import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from contextlib import nullcontext, suppress
+from copy import copy
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch as th
@@ -26,24 +27,31 @@ from stable_baselines3.common.type_aliases import (
     TrainFreq,
 )
 from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name, polyak_update
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
-from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy, QNetwork
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.dqn import policies as dqn
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
+from stable_baselines3.her import HerReplayBuffer
 
-from sb3_banana.ddqn import acceleration, buffers, env_checks, exploration, resuming, saving, settings, targets
-from sb3_banana.ddqn.env_record import describe_env, describe_normalization
+from sb3_banana.ddqn import buffers, env_checks, exploration, finite, saving, settings, targets
+from sb3_banana.ddqn.env_record import EnvRecord
+from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, EpsilonSettings
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
-from sb3_banana.ddqn.policies import MlpPolicy, playing_with
+from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, playing_with
+from sb3_banana.ddqn.replay import end_episodes
+from sb3_banana.ddqn.run import MOST_REFILL_STEPS, Run, refill_steps
 from sb3_banana.ddqn.targets import Loss, TargetRule
+from sb3_banana.ddqn.twins import TWINS
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.envs.symmetry import Symmetry
 from sb3_banana.fused.definitions import twinned
-from sb3_banana.solving import WINDOW, solving_episode
-
-if TYPE_CHECKING:
-    from sb3_banana.fused.engine import Engine
+from sb3_banana.fused.engine import Engine
+from sb3_banana.owners import forwarded
+from sb3_banana.solving import WINDOW, SolveTracker
 
 Observation = np.ndarray | dict[str, np.ndarray]
 SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")
+# The target network plays once it has moved this many times 1 / tau, so that its lag is a small part of the run.
+MATURE_TARGET = 20
 
 
 class DoubleDQN(DQN):
@@ -73,10 +81,17 @@ class DoubleDQN(DQN):
         the three lists ``[order, signs, actions]`` here.
     :param fused: Let compiled code do the same arithmetic wherever it applies. False forces torch.
     :param predict_with: Which network plays in ``predict``: ``"online"``, or ``"target"``, which under soft updates
-        is a slow average of the online one and scores more steadily. Training always explores with the online one.
+        is a slow average of the online one and scores more steadily. ``"auto"`` takes the target network once it has
+        had 20 / tau soft updates. Training always explores with the online one.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**DQN.policy_aliases, "MlpPolicy": MlpPolicy}
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        **DQN.policy_aliases,
+        "MlpPolicy": MlpPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    _twins = TWINS
+    _setting_names = (*settings.CHECKS,)
     replay_buffer: ReplayBuffer
     # SB3 types these as plain numbers. Here they may also be None or "auto".
     tau: Any
@@ -84,14 +99,15 @@ class DoubleDQN(DQN):
     exploration_fraction: Any
     max_grad_norm: Any
 
+    exploration_rate = forwarded("_epsilon", "value")
+    solved_episode = forwarded("_solving", "episode")
     # How to rebuild the environment. These are saved, so a model that is loaded without one keeps them.
-    env_id: str | None = None
-    env_kwargs: dict[str, Any] | None = None
-    env_wrapper: Any = None  # in the notation of Zoo's YAML; set by whoever applied it
-    wrapper_names: list[str] | None = None  # of all the Gymnasium wrappers, to notice one that cannot be rebuilt
-    frame_stack: int | None = None
-    normalization: dict[str, Any] | None = None
-    algorithm_class: str | None = None  # the subclass that ``load`` should make, as "module.Class"
+    env_id = forwarded("env_record", "env_id")
+    env_kwargs = forwarded("env_record", "env_kwargs")
+    env_wrapper = forwarded("env_record", "env_wrapper")
+    frame_stack = forwarded("env_record", "frame_stack")
+    normalization = forwarded("env_record", "normalization")
+    algorithm_class: str | None = None  # the user's subclass that was saved, as "module.Class"
     imported = False  # whether the first weights were trained elsewhere
 
     def __init__(
@@ -131,9 +147,17 @@ class DoubleDQN(DQN):
         stop_when_solved: bool = False,
         mirror: bool | Sequence[Sequence[int]] = False,
         fused: bool = True,
-        predict_with: Literal["online", "target"] = "online",
+        predict_with: Literal["auto", "online", "target"] = "auto",
         gap_penalty: float = 0.0,
     ) -> None:
+        # The owners of the model's state.
+        self._settings = settings.SettingsWatch(self._setting_names)
+        self._epsilon = Epsilon()
+        self._run = Run()
+        self._solving = SolveTracker()
+        self.env_record = EnvRecord()
+        self._engine = Engine(self, self._twins, warns_of_gpu=device == "auto")
+
         super().__init__(
             policy,
             env_checks.usable_env(env, verbose),  # type: ignore[arg-type]
@@ -172,22 +196,10 @@ class DoubleDQN(DQN):
         self.mirror = mirror
         self.fused = fused
         self.predict_with = predict_with
-        if policy in ("MlpPolicy", "MultiInputPolicy", DQNPolicy, MlpPolicy, MultiInputPolicy):
+        if policy in ("MlpPolicy", "MultiInputPolicy", DQNPolicy, dqn.MultiInputPolicy, MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
-
-        self.solved_episode: int | None = None
-        self._recent_scores: deque[float] = deque(maxlen=WINDOW)
-        self._reward_threshold: float | None = None
-        self._first_epsilon: float | None = None  # the exploration_initial_eps from which epsilon has been falling
-        self._linear_start = 0  # the environment step at which it began to
-        self._linear_horizon = 0  # the length of the first run in environment steps, which a continued run keeps
-        self._refilled_at = 0  # the environment step before which a continued run only collects
-        self._stopped_rollout: RolloutReturn | None = None  # one that a callback has cut short
-        self._has_warned_of_restart = False
-        self._device_was_auto = device == "auto"
         self._mirror: Symmetry | None = None
-        self._engine: Engine | None = None
-        self._path: str | None = None  # which parts are fused, in words; None until that has been checked
+        self._is_exploring = False  # True while the rollout loop chooses its actions
         if _init_setup_model:
             self._setup_model()
 
@@ -217,7 +229,7 @@ class DoubleDQN(DQN):
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         replay_data = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-        return mirror_half(replay_data, self._symmetry()) if self.mirror else replay_data
+        return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
 
     def _penalize_gaps(self, replay_data: ReplayBufferSamples) -> ReplayBufferSamples:
         with th.no_grad():
@@ -257,12 +269,97 @@ class DoubleDQN(DQN):
         polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
         polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
 
-    # Acting
+    # Collecting experience. SB3's learn() takes turns between collect_rollouts() and train().
 
-    @property
-    def playing_net(self) -> QNetwork:
-        """The network that ``predict`` plays with."""
-        return self.q_net_target if self.predict_with == "target" else self.q_net
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """Step the environments until an update is due. Callbacks read the local variables, under SB3's names."""
+        run, check_finite = self._run, finite.StepCheck(self._vec_normalize_env)
+        self.policy.set_training_mode(False)
+        callback.on_rollout_start()
+        self._engine.refresh_for_acting()
+        continue_training = True
+        while continue_training and not run.is_update_due(train_freq, self.num_timesteps):
+            # 1. Choose an action for each environment. Meanwhile, predict() uses the online network.
+            self._is_exploring = True
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            self._is_exploring = False
+
+            # 2. Step the environments. One whose episode ends is reset, and leaves its last observation in its info.
+            new_obs, rewards, dones, infos = env.step(actions)
+            ended = [info for info, done in zip(infos, dones.tolist(), strict=True) if done]
+            check_finite(self.num_timesteps + env.num_envs, new_obs, rewards, ended)
+            self.num_timesteps += env.num_envs
+
+            # 3. Tell the callbacks. If one asks to stop, this step is still finished, so that nothing is lost.
+            num_collected_steps, num_collected_episodes = run.steps + 1, run.episodes
+            callback.update_locals(locals())
+            continue_training = callback.on_step()
+
+            # 4. Store the transition, and move the clocks: epsilon, the learning rate and any timed target update.
+            self._update_info_buffer(infos, dones)
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
+            run.count_step(len(ended))
+            self._epsilon.decay_per_episode(dones.tolist())
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+
+            # 5. Count the episodes that have ended.
+            if ended and self._count_episodes(ended, log_interval) and self.stop_when_solved:
+                callback.on_rollout_end()
+                continue_training = False
+
+        rollout = RolloutReturn(run.steps * env.num_envs, run.episodes, continue_training)
+        if continue_training:  # after a stop there is no update, and the next learn() goes on with this rollout
+            run.start_rollout()
+            callback.on_rollout_end()
+            self._follow_settings()
+        return rollout
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps < learning_starts:
+            actions = np.array([self._random_action() for _ in range(n_envs)])
+        else:
+            actions, _ = self.predict(self._last_obs, deterministic=False)  # type: ignore[arg-type]
+        return actions, actions
+
+    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
+        if not getattr(replay_buffer, "handle_timeout_termination", True):  # add() would leave an old flag in the row
+            replay_buffer.timeouts[replay_buffer.pos] = 0
+        super()._store_transition(replay_buffer, *args, **kwargs)
+
+    def _on_step(self) -> None:
+        """In place of SB3's, which would always move the target network on a clock of its own."""
+        self._epsilon.follow_schedule(self.num_timesteps, self._run.length, self._current_progress_remaining)
+        self.logger.record("rollout/exploration_rate", self._epsilon.value)
+        self._n_calls += 1
+        interval = self.target_update_interval
+        if interval is not None and self._n_calls % max(interval // self.n_envs, 1) == 0:
+            self._update_target()
+
+    def _count_episodes(self, infos: list[dict[str, Any]], log_interval: int | None) -> bool:
+        """Count and log the episodes that have ended with these infos. True if one of them has solved the task."""
+        has_solved = False
+        for info in infos:
+            self._episode_num += 1
+            if "episode" in info and self._solving.add(float(info["episode"]["r"]), self._episode_num):
+                has_solved, mean = True, np.mean(self._solving.recent_scores)
+                self._log(f"Solved at episode {self._episode_num}: the mean of the last {WINDOW} scores is {mean:.2f}")
+            if log_interval is not None and self._episode_num % log_interval == 0:
+                self.dump_logs()
+        return has_solved
+
+    # Acting
 
     def predict(
         self,
@@ -272,13 +369,14 @@ class DoubleDQN(DQN):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The greedy action or, unless ``deterministic``, an epsilon-greedy one with a coin for each observation."""
-        plays_online = self.predict_with == "online" or exploration.is_training_step()
+        plays_online = self._is_exploring or self.playing_net is self.q_net
         with nullcontext() if plays_online else playing_with(self.policy, self.q_net_target):
             if deterministic:
                 return self.policy.predict(observation, state, episode_start, deterministic=True)
             actions = self._greedy_actions(observation)
-        return exploration.explore(actions, self.exploration_rate, self._random_action), state
+        return exploration.explore(actions, self._epsilon.value, self._random_action), state
 
+    @twinned
     def _greedy_actions(self, observation: Observation) -> np.ndarray:
         """The greedy actions, before epsilon-greedy exploration is applied. Noisy networks draw their noise here."""
         return self.policy.predict(observation, deterministic=False)[0]
@@ -288,15 +386,29 @@ class DoubleDQN(DQN):
             return self.action_space.sample()
         return self.action_space.sample(probability=np.divide(self.exploration_weights, sum(self.exploration_weights)))
 
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if self.num_timesteps < learning_starts:
-            actions = np.array([self._random_action() for _ in range(n_envs)])
-            return actions, actions
-        return super()._sample_action(learning_starts, action_noise, n_envs)
+    @property
+    def playing_net(self) -> QNetwork:
+        """The network that ``predict`` plays with."""
+        is_average = self.target_update_interval is None and self._n_updates * self.tau >= MATURE_TARGET
+        plays_target = is_average if self.predict_with == "auto" else self.predict_with == "target"
+        return self.q_net_target if plays_target else self.q_net
 
-    # The training loop, which is SB3's
+    def restart_exploration(self) -> None:
+        """Put epsilon back to ``exploration_initial_eps``, from where it falls as it did the first time."""
+        self._follow_settings()
+        self._epsilon.restart(self.num_timesteps)
+
+    @property
+    def exploration_schedule(self) -> Schedule:
+        """SB3's linear schedule. One that you assign here sets epsilon, whatever the settings say."""
+        start, floor, _, fraction = self._epsilon.settings
+        return self._epsilon.users_schedule or LinearSchedule(start, floor, fraction)
+
+    @exploration_schedule.setter
+    def exploration_schedule(self, schedule: Schedule) -> None:
+        self._epsilon.users_schedule = schedule
+
+    # Starting and continuing a run
 
     def learn(
         self: SelfDoubleDQN,
@@ -308,14 +420,15 @@ class DoubleDQN(DQN):
         progress_bar: bool = False,
     ) -> SelfDoubleDQN:
         name = tb_log_name or type(self).__name__
-        buffers.ensure_buffer(self)
-        self._engine = self._path = None
-        engine = self._checked_engine()
+        self._ensure_buffer()
         try:
-            with nullcontext() if engine is None else engine.limited_threads():
+            with self._engine.running(self):
                 return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        except finite.NotFiniteError:
+            self._last_obs = None  # so that the next call starts a new episode
+            raise
         finally:
-            self._engine = self._path = None  # between runs a model may be changed at will
+            self._is_exploring = False
 
     def _setup_learn(
         self,
@@ -325,75 +438,32 @@ class DoubleDQN(DQN):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        env_checks.adopt_env(self)
-        self._mirror = None  # the setting may have changed since the last run
-        resuming.start_or_continue(self, total_timesteps, reset_num_timesteps)
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self._follow_settings()
+        self._adopt_env()
+        facts = env_checks.check_for_learning(self.env, self.stop_when_solved)
+        if facts.backend is not None:
+            self._log(f"Back end: {facts.backend}")
+        if reset_num_timesteps or self._last_obs is None:  # SB3 is about to reset the environment
+            end_episodes(self.replay_buffer)
+        if reset_num_timesteps or self.num_timesteps == 0:
+            self._run.begin(total_timesteps)
+            self._solving = SolveTracker()
+        self._solving.threshold = facts.reward_threshold
+        self._epsilon.begin_run(is_new_model=self.num_timesteps == 0, resets_steps=reset_num_timesteps)
 
-    def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
-    ) -> RolloutReturn:
-        unsolved = self.solved_episode is None
-        while True:
-            if self._engine is not None and not self._engine.was_checked_recently():
-                self._checked_engine()
-            collect = (self._engine and self._engine.collect_rollouts) or super().collect_rollouts
-            if self._stopped_rollout is None:
-                rollout = collect(env, callback, train_freq, *args, **kwargs)
-            else:
-                rollout = resuming.complete_rollout(self, collect, env, callback, train_freq, *args, **kwargs)
-            if not rollout.continue_training:
-                return resuming.finish_stopped_step(self, rollout, callback.locals)
-            if self.stop_when_solved and unsolved and self.solved_episode is not None:
-                return rollout._replace(continue_training=False)
-            if self.num_timesteps >= self._refilled_at:
-                return rollout
-
-    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
-        # Clear a stale timeout flag: add() only writes it when handle_timeout_termination is on.
-        replay_buffer.timeouts[replay_buffer.pos] = 0
-        super()._store_transition(replay_buffer, *args, **kwargs)
-
-    def _on_step(self) -> None:
-        """After each step of the environments. SB3's version would move the target network on a clock of its own."""
-        if self.exploration_schedule is not self._unused_schedule:  # the user has assigned one, as SB3 allows
-            self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
-        elif self.exploration_decay is None:
-            self.exploration_rate = exploration.linear_epsilon(self)
-        self.logger.record("rollout/exploration_rate", self.exploration_rate)
-        self._n_calls += 1
-        interval = self.target_update_interval
-        if interval is not None and self._n_calls % max(interval // self.n_envs, 1) == 0:
-            self._update_target()
-
-    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        super()._update_info_buffer(infos, dones)
-        if dones is not None and True in dones.tolist():
-            for earlier, index in enumerate(np.flatnonzero(dones)):
-                self._on_episode_end(self._episode_num + earlier + 1, infos[index])
-
-    def _on_episode_end(self, episode: int, info: dict[str, Any]) -> None:
-        if self.exploration_decay is not None:
-            self.exploration_rate = max(self.exploration_rate * self.exploration_decay, self.exploration_final_eps)
-        if "episode" in info:
-            self._recent_scores.append(float(info["episode"]["r"]))
-        threshold, scores = self._reward_threshold, self._recent_scores
-        if self.solved_episode is None and threshold is not None and solving_episode(scores, threshold):
-            self.solved_episode = episode
-            self._log(f"Solved at episode {episode}: the mean of the last {WINDOW} scores is {np.mean(scores):.2f}")
+        experience = MOST_REFILL_STEPS if self.imported else self.num_timesteps
+        if refill := refill_steps(self.replay_buffer, experience, total_timesteps, self.learning_starts):
+            self._log(f"Refilling the replay buffer for {refill:,} steps before learning goes on")
+        check_finite = finite.StepCheck(self._vec_normalize_env)
+        ready = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        check_finite(self.num_timesteps, self._last_obs)
+        self._run.refilled_at = self.num_timesteps + refill
+        return ready
 
     # Logging
 
     def _check_finite(self, loss: float) -> float:
-        if not math.isfinite(loss):
-            # A ValueError, which Zoo's search takes for a trial to prune.
-            raise ValueError(
-                f"The loss is not finite ({loss}) at step {self.num_timesteps:,}, so training has stopped. Check the "
-                "environment for NaN or infinite values, or lower learning_rate, or set loss='huber' or max_grad_norm."
-            )
-        return loss
-
-    _finite = _check_finite  # for subclasses that have copied train() from the first release
+        return finite.check_loss(loss, self.num_timesteps)
 
     def _record_values(self, q_taken: th.Tensor, td_targets: th.Tensor) -> None:
         if hasattr(self, "_logger"):  # there is none before the first learn()
@@ -421,37 +491,63 @@ class DoubleDQN(DQN):
 
         The settings are checked here, because the keywords of ``load`` never pass through ``__init__``.
         """
-        automatic = [name for name in settings.MAY_BE_AUTO if getattr(self, name) == "auto"]
-        self._check_settings()
-        self._automatic = {name: getattr(self, name) for name in automatic}
-        self._convert_train_freq()
+        for owner in (self._settings, self._epsilon, self._run, self._solving, self.env_record):
+            owner.restore(vars(self))
+        self._follow_settings()
         self._setup_lr_schedule()
+        self._adopt_env()
         self.set_random_seed(self.seed)
-        if self.replay_buffer is None:
-            self.replay_buffer = buffers.first_buffer(self)
+        # A saved model may have been loaded only to play, so for it a buffer that is too large is no error yet.
+        with suppress(buffers.BufferTooLargeError) if hasattr(self, "format_version") else nullcontext():
+            self._ensure_buffer()
         self.policy = self._make_policy().to(self.device)
         self._create_aliases()
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])
-        self.exploration_schedule = self._unused_schedule = LinearSchedule(
-            self.exploration_initial_eps, self.exploration_final_eps, exploration.linear_fraction(self)
-        )
-        exploration.follow_new_start(self)
-        self._record_env()
-
-    def _check_settings(self) -> None:
-        settings.check_settings(self)
 
     def _make_policy(self, **more: Any) -> Any:
         return self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, **(self.policy_kwargs | more)
         )
 
-    def _checked_engine(self) -> "Engine | None":
-        """The compiled twins that apply to the model as it is now, or None if there are none."""
-        if self._path is None or (self._engine is not None and self._engine.is_stale(self)):
-            self._engine, self._path = acceleration.choose_path(self)
-        return self._engine
+    def _checked_settings(self, given: settings.Settings) -> settings.Settings:
+        return settings.checked(given, int(self.action_space.n), is_trained=bool(self.num_timesteps or self.imported))  # type: ignore[attr-defined]
+
+    def _follow_settings(self) -> None:
+        """If a setting has been assigned, check it, and pass it on to the parts that keep a copy of it."""
+        if not self._settings.has_news(values := self._settings.read(self)):
+            return
+        is_first_check = not self._settings.checked
+        changed = self._settings.check(values, self._checked_settings)
+        vars(self).update(self._settings.checked)
+        fraction = SB3_EXPLORATION_FRACTION if self.exploration_fraction is None else self.exploration_fraction
+        self._epsilon.follow(
+            EpsilonSettings(self.exploration_initial_eps, self.exploration_final_eps, self.exploration_decay, fraction),
+            self.num_timesteps,
+            may_restart="exploration_initial_eps" not in self._settings.automatic,
+        )
+        if is_first_check:  # the other parts have yet to be made
+            return
+        if "learning_rate" in changed:
+            self._setup_lr_schedule()
+        if "mirror" in changed:
+            self._adopt_env()
+        if changed.keys() & {"gamma", "n_steps"} and self.replay_buffer is not None:
+            self.replay_buffer_kwargs = {
+                name: changed.get(name, old) for name, old in self.replay_buffer_kwargs.items()
+            }
+            buffers.set_returns(self.replay_buffer, self._buffer_spec())
+
+    def _buffer_spec(self) -> buffers.BufferSpec:
+        return buffers.BufferSpec._make(getattr(self, name) for name in buffers.BufferSpec._fields)
+
+    def _ensure_buffer(self) -> None:
+        if self.replay_buffer is None:
+            self.replay_buffer = buffers.make_buffer(self._buffer_spec())
+
+    def prefers_cpu(self) -> bool:
+        """Whether this model would learn faster on the CPU, where compiled code would compute its loss."""
+        return self._engine.would_fuse_the_loss()
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -462,18 +558,17 @@ class DoubleDQN(DQN):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
-        self._record_env()
+        self._adopt_env()
 
-    def _record_env(self) -> None:
-        # Not left until save(): by then the environment's processes may be closed, or stuck in a step.
-        if self.env is not None:
-            vars(self).update(describe_env(self.env))
-            self._mirror = find_mirror(self.env, self.mirror) if self.mirror else None
-
-    def _symmetry(self) -> Symmetry:
-        if self._mirror is None:  # found once in each run
-            self._mirror = find_mirror(self.env, self.mirror)  # type: ignore[arg-type]
-        return self._mirror
+    def _adopt_env(self) -> None:
+        """Record the environment now, since by the time of ``save`` its processes may be closed or stuck in a step."""
+        if self.env is None:
+            return
+        if (env := self.env_record.adopt(self.env)) is not self.env:
+            self.env, self._vec_normalize_env, self._last_obs = env, unwrap_vec_normalize(env), None
+        self._mirror = find_mirror(env, self.mirror) if self.mirror else None
+        if isinstance(self.replay_buffer, HerReplayBuffer):  # it asks the environment for rewards
+            self.replay_buffer.env = env
 
     # Saving and loading
 
@@ -481,12 +576,12 @@ class DoubleDQN(DQN):
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """Save the model as SB3 does. A kill or a full disk leaves the previous file whole."""
-        self.format_version = saving.FORMAT_VERSION
-        self.algorithm = saving.algorithm_name(type(self))
-        if self._vec_normalize_env is not None:
-            self.normalization = describe_normalization(self._vec_normalize_env)
+        flat = copy(self)  # SB3 saves a model's attributes, so this one gets its owners' fields as attributes
+        vars(flat).update(saving.header(type(self)), **self.env_record.to_saved(self.env))
+        for owner in (self._settings, self._epsilon, self._run, self._solving):
+            vars(flat).update(owner.to_saved())
         with saving.model_writer(path) as file:
-            super().save(file, exclude, include)
+            super(DoubleDQN, flat).save(file, exclude, include)
 
     @classmethod
     def load(
@@ -504,15 +599,15 @@ class DoubleDQN(DQN):
         :raises ValueError: If the file is damaged, has a newer format, or holds a model of another algorithm or for
             other spaces, or if a keyword names no setting.
         """
-        path = saving.path_to_read(path, ".zip")
-        saved = saving.read_settings(path)
-        if (subclass := saving.class_to_load(path, saved | (custom_objects or {}) | kwargs, cls)) is not cls:
-            return subclass.load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        kwargs = saving.keywords_for_load(kwargs, saved, cls, replaced=custom_objects or {})
+        plan = saving.plan_load(cls, path, custom_objects, kwargs)
+        if plan.cls is not cls:
+            return plan.cls.load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if env is not None:
-            env = cls._wrap_env(env, saved.get("verbose", 0))
-            saving.check_env(path, saved, env, custom_objects)
-        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+            env = cls._wrap_env(env, plan.verbose)
+            plan.check_env(env)
+        return super().load(
+            plan.path, env, device, plan.custom_objects, print_system_info, force_reset, **plan.keywords
+        )
 
     def save_replay_buffer(self, path: saving.File) -> None:
         """Save the replay buffer as SB3 does. A kill or a full disk leaves the previous file whole."""
@@ -521,10 +616,23 @@ class DoubleDQN(DQN):
 
     def load_replay_buffer(self, path: saving.File, truncate_last_traj: bool = True) -> None:
         """Load a replay buffer as SB3 does. If it is damaged or does not fit, the model keeps the one it has."""
-        path = saving.path_to_read(path, ".pkl")
-        with buffers.replacing_buffer(self, path, truncate_last_traj):
+        self._ensure_buffer()
+        path, own = saving.path_to_read(path, ".pkl"), self.replay_buffer
+        try:
             super().load_replay_buffer(path, truncate_last_traj)
+            buffers.adopt_buffer(self.replay_buffer, self._buffer_spec(), path)
+        except BaseException as error:
+            self.replay_buffer = own
+            if isinstance(error, EOFError | pickle.UnpicklingError | AssertionError):
+                raise ValueError(f"{path} is truncated, or is not a replay buffer ({error}).") from error
+            raise
+        if truncate_last_traj:
+            end_episodes(self.replay_buffer)
+        if self.replay_buffer.buffer_size != own.buffer_size:
+            size = self.replay_buffer.buffer_size * self.n_envs
+            warnings.warn(f"{path} keeps its size: buffer_size is {size:,}, not {self.buffer_size:,}.", stacklevel=2)
+            self.buffer_size = size
 
     def _excluded_save_params(self) -> list[str]:
-        of_this_process = ["_engine", "_path", "_mirror", "_unused_schedule", "_device_was_auto"]
-        return [*super()._excluded_save_params(), *of_this_process, "_has_warned_of_restart", "_stopped_rollout"]
+        owners = ["_settings", "_epsilon", "_run", "_solving", "env_record", "_engine"]
+        return [*super()._excluded_save_params(), *owners, "_mirror", "_is_exploring", "exploration_schedule"]

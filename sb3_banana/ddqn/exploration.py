@@ -1,13 +1,86 @@
-"""Epsilon-greedy exploration, and how epsilon falls."""
+"""Epsilon-greedy exploration. ``Epsilon`` is the only code that changes epsilon."""
 
-import inspect
-import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from stable_baselines3.common.type_aliases import Schedule
+
+from sb3_banana.owners import Owner
 
 SB3_EXPLORATION_FRACTION = 0.1
+# Steps after which epsilon decays as if an episode had ended. The published agent ends its episodes there.
+LONGEST_EPISODE = 1000
+
+
+class EpsilonSettings(NamedTuple):
+    """The model's ``exploration_`` settings. With a ``decay`` epsilon falls per episode, and otherwise linearly."""
+
+    start: float = 1.0
+    floor: float = 0.0
+    decay: float | None = None
+    fraction: float = SB3_EXPLORATION_FRACTION
+
+
+class Epsilon(Owner):
+    """The chance of a random action, ``value``, which the model shows as ``exploration_rate``."""
+
+    SAVED_AS: ClassVar = {
+        "value": "exploration_rate",
+        "started_from": "_first_epsilon",
+        "started_at": "_linear_start",
+        "steps_since_decay": "_steps_since_decay",
+    }
+
+    def __init__(self) -> None:
+        self.settings = EpsilonSettings()
+        self.users_schedule: Schedule | None = None  # one that was assigned to exploration_schedule, as SB3 allows
+        self.value = 0.0
+        self.started_from: float | None = None  # None until the model has learned
+        self.started_at = 0  # an environment step
+        self.steps_since_decay: list[int] = []  # of each environment
+
+    def restart(self, step: int) -> None:
+        """Let epsilon fall from its start again, from this environment step on."""
+        self.value = self.started_from = self.settings.start
+        self.started_at, self.steps_since_decay = step, []
+
+    def follow(self, settings: EpsilonSettings, step: int, may_restart: bool) -> None:
+        """Take new settings. In a model that has learned, a new start makes epsilon fall from there."""
+        self.settings = settings
+        if may_restart and self.started_from not in (None, settings.start):
+            self.restart(step)
+
+    def begin_run(self, is_new_model: bool, resets_steps: bool) -> None:
+        """A linear schedule belongs to the run, as in SB3. A decay belongs to the model, and carries on."""
+        if is_new_model or (resets_steps and self.settings.decay is None):
+            self.restart(step=0)
+        self.started_from = self.settings.start
+        self.value = max(self.value, self.settings.floor)  # the floor may be new
+
+    def decay_per_episode(self, dones: list[bool]) -> None:
+        """After each step of the environments: decay once for each of them whose episode has ended."""
+        if len(self.steps_since_decay) != len(dones):
+            self.steps_since_decay = [0] * len(dones)
+        for env, done in enumerate(dones):
+            self.steps_since_decay[env] += 1
+            if done or self.steps_since_decay[env] == LONGEST_EPISODE:
+                self.steps_since_decay[env] = 0
+                if self.settings.decay is not None:
+                    self.value = max(self.value * self.settings.decay, self.settings.floor)
+
+    def follow_schedule(self, step: int, run_length: int, progress_remaining: float) -> None:
+        """After each step: take the value of the user's schedule or of the linear one, if either is in use.
+
+        :param run_length: That of the first run, in environment steps. SB3 lets epsilon rise when a run is continued.
+        """
+        start, floor, decay, fraction = self.settings
+        if self.users_schedule is not None:
+            self.value = self.users_schedule(progress_remaining)
+        elif decay is None:
+            span = run_length * fraction
+            progress = min((step - self.started_at) / span, 1.0) if span else 1.0
+            self.value = floor + (1.0 - progress) * (start - floor)
 
 
 def explore(actions: np.ndarray, epsilon: float, random_action: Callable[[], int]) -> np.ndarray:
@@ -18,34 +91,5 @@ def explore(actions: np.ndarray, epsilon: float, random_action: Callable[[], int
     return actions
 
 
-def is_training_step() -> bool:
-    """Whether the caller is choosing an action for training, which SB3 does through ``predict`` too.
-
-    A flag would not do: a subclass's own ``_sample_action`` would never set it.
-    """
-    return any(frame.f_code.co_name == "_sample_action" for frame, _ in traceback.walk_stack(inspect.currentframe()))
-
-
-def linear_fraction(model: Any) -> float:
-    return SB3_EXPLORATION_FRACTION if model.exploration_fraction is None else model.exploration_fraction
-
-
-def linear_epsilon(model: Any) -> float:
-    """SB3's linear schedule, but over the length of the first run: SB3 lets epsilon rise when a run is continued."""
-    span = model._linear_horizon * linear_fraction(model)
-    progress = min((model.num_timesteps - model._linear_start) / span, 1.0) if span else 1.0
-    start, end = model.exploration_initial_eps, model.exploration_final_eps
-    return end + (1.0 - progress) * (start - end)
-
-
-def restart(model: Any, step: int) -> None:
-    """Let epsilon fall from ``exploration_initial_eps`` again, from this environment step on."""
-    model.exploration_rate = model._first_epsilon = model.exploration_initial_eps
-    model._linear_start = step
-
-
-def follow_new_start(model: Any) -> None:
-    """Obey an ``exploration_initial_eps`` that the user has changed since the model last learned."""
-    unchanged = model._first_epsilon, model._automatic.get("exploration_initial_eps")
-    if model._first_epsilon is not None and model.exploration_initial_eps not in unchanged:
-        restart(model, model.num_timesteps)
+def restart(model: object, step: int) -> None:
+    model.restart_exploration()  # type: ignore[attr-defined]

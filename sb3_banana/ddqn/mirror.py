@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
+from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.envs.symmetry import Symmetry
 
 
@@ -20,8 +21,8 @@ def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
     space = env.observation_space
     is_given = isinstance(setting, list | tuple)
     symmetry = setting if is_given else getattr(env, "mirror_symmetry", None)  # of a VecEnv wrapper
-    if symmetry is None and env.has_attr("mirror_symmetry"):
-        symmetry = env.get_attr("mirror_symmetry", [0])[0]
+    if symmetry is None:
+        symmetry = env_attribute(env, "mirror_symmetry")
     if not isinstance(space, spaces.Box):
         raise ValueError("Only Box observations have a mirror_symmetry. Set mirror=False.")
     if symmetry is None:

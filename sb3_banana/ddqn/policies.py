@@ -1,21 +1,37 @@
-"""The default policy, and two helpers for policies of any kind."""
+"""The default policies, and two helpers for policies of any kind."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch as th
+from stable_baselines3.dqn import policies as dqn
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 _SWAPPING = threading.RLock()  # a server may call predict from several threads
 
 
 class MlpPolicy(DQNPolicy):
-    """SB3's policy. SB3 sets the mode before every rollout and prediction, and each time walks through all modules."""
+    """SB3's policy, but quicker to change its mode, which SB3 does for every rollout, update and prediction."""
 
     def set_training_mode(self, mode: bool) -> None:
         if self.training != mode or self.q_net.training != mode:
-            super().set_training_mode(mode)
+            _set_mode(self.q_net, mode)
+            vars(self)["training"] = mode
+
+
+def _set_mode(module: th.nn.Module, mode: bool) -> None:
+    """``module.train(mode)``, without the slow way in which a module sets its attributes."""
+    if type(module).train is not th.nn.Module.train:
+        module.train(mode)
+        return
+    vars(module)["training"] = mode
+    for child in module.children():
+        _set_mode(child, mode)
+
+
+class MultiInputPolicy(MlpPolicy, dqn.MultiInputPolicy):
+    """For dictionaries of observations."""
 
 
 @contextmanager

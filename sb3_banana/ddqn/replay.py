@@ -69,7 +69,7 @@ class NStepDictReplayBuffer(NStepSampling, DictReplayBuffer):
 
 def end_episodes(buffer: ReplayBuffer) -> None:
     """Mark the newest row as timed out, so that no n-step return runs on into what follows a reset."""
-    if buffer.size() > 0 and not buffer.optimize_memory_usage:
+    if isinstance(buffer, ReplayBuffer) and buffer.size() > 0 and not buffer.optimize_memory_usage:
         newest = buffer.pos - 1
         running = buffer.dones[newest] == 0
         buffer.dones[newest, running] = buffer.timeouts[newest, running] = 1

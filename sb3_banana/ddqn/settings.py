@@ -1,77 +1,147 @@
-"""Checks a model's settings, gives them their proper types, and chooses those that were left on ``"auto"``."""
+"""Checks a model's settings, gives them their proper types, and chooses those that were left on ``"auto"``.
+
+Settings are plain attributes of the model. They come from the constructor, from ``load`` and from assignments, even in
+mid-run, and all of them pass through here.
+"""
 
 import warnings
-from typing import Any, get_args
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter, is_not
+from typing import Any, ClassVar, get_args
+
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_banana.checks import choice, number, number_lists, refuse, switch, weights, whole_number
 from sb3_banana.ddqn.targets import Loss, TargetRule
+from sb3_banana.owners import Owner
+
+Settings = dict[str, Any]
+Check = Callable[[str, Any], Any]  # from a setting's name and value to the value in its proper type
 
 DEFAULT_TAU = 0.001
 DEFAULT_DECAY = 0.995
 LONGEST_TARGET_LAG = 20_000  # environment steps; the defaults lag by 4,000
-MAY_BE_AUTO = ("tau", "exploration_decay", "exploration_initial_eps", "exploration_final_eps")
-LOWEST = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "learning_starts": 0, "gradient_steps": -1}
-CHOICES = {"target_rule": get_args(TargetRule), "loss": get_args(Loss), "predict_with": ("online", "target")}
-SWITCHES = ("optimize_memory_usage", "detach_target", "stop_when_solved", "fused")
 
 
-def check_settings(model: Any) -> None:
-    for name, low in LOWEST.items():
-        setattr(model, name, whole_number(name, getattr(model, name), low))
-    for name, options in CHOICES.items():
-        choice(name, getattr(model, name), options)
-    for name in SWITCHES:
-        setattr(model, name, switch(name, getattr(model, name)))
-    if isinstance(model.mirror, list | tuple):
-        model.mirror = number_lists("mirror", model.mirror, ("order", "signs", "actions"))
-    else:
-        model.mirror = switch("mirror", model.mirror)
-    model.gamma = number("gamma", model.gamma, 0, 1)
-    model.gap_penalty = number("gap_penalty", model.gap_penalty, 0, 1)
-    if model.gap_penalty == 1:  # the Q-values of all actions but the best would fall without end
-        refuse("gap_penalty", model.gap_penalty, "below 1")
-    # Zero is allowed: Zoo's enjoy loads every model with it.
-    number("learning_rate", model.learning_rate(1.0) if callable(model.learning_rate) else model.learning_rate, 0)
-    if model.max_grad_norm is not None:
-        model.max_grad_norm = number("max_grad_norm (None for no clipping)", model.max_grad_norm, 0, above=True)
-    given = model.train_freq
-    count, unit = given if isinstance(given, tuple | list) and len(given) == 2 else (given, "step")
-    model.train_freq = (whole_number("train_freq", count, 1), unit)  # SB3 checks the unit
-    _check_target_update(model)
-    _check_exploration(model)
+class SettingsWatch(Owner):
+    """Notices when a setting has been assigned, and remembers what ``"auto"`` has chosen."""
+
+    SAVED_AS: ClassVar = {"automatic": "_automatic"}
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self.read = attrgetter(*self.names)
+        self.checked: Settings = {}
+        self.automatic: Settings = {}
+
+    def has_news(self, values: tuple) -> bool:
+        return not self.checked or any(map(is_not, values, self.checked.values()))
+
+    def check(self, values: tuple, check: Callable[[Settings], Settings]) -> Settings:
+        """Check all settings, and return those that differ from last time."""
+        given = dict(zip(self.names, values, strict=True))
+        # What "auto" chose may no longer suit: tau, say, when target_update_interval is new.
+        given |= {name: "auto" for name in self.automatic if self.checked and given[name] is self.checked[name]}
+        earlier, self.checked = self.checked, check(given)
+        self.automatic = {name: self.checked[name] for name, value in given.items() if _is_auto(value)}
+        return {name: value for name, value in self.checked.items() if name not in earlier or value != earlier[name]}
 
 
-def _check_target_update(model: Any) -> None:
-    if model.tau == "auto":
-        model.tau = DEFAULT_TAU if model.target_update_interval is None else 1.0
-    tau = model.tau = number("tau", model.tau, 0, 1, above=True)
-    if model.target_update_interval is not None:
-        interval = whole_number("target_update_interval", model.target_update_interval, 1)
-        model.target_update_interval = interval
-        if tau < 1 and interval / tau > LONGEST_TARGET_LAG:  # easily done with -params, on top of an entry's own tau
-            warnings.warn(
-                f"With target_update_interval={interval} and tau={tau}, the target network lags the online one by "
-                f"about {interval / tau:,.0f} steps, so learning will be very slow. For a full copy, set tau to 1.",
-                stacklevel=1,
-            )
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
-def _check_exploration(model: Any) -> None:
-    start = model.exploration_initial_eps = number("exploration_initial_eps", model.exploration_initial_eps, 0, 1)
-    floor = model.exploration_final_eps = number("exploration_final_eps", model.exploration_final_eps, 0, 1)
-    if model.exploration_fraction is not None:
-        model.exploration_fraction = number("exploration_fraction", model.exploration_fraction, 0)
-    if model.exploration_weights is not None:
-        model.exploration_weights = weights("exploration_weights", model.exploration_weights, int(model.action_space.n))
-    if model.exploration_decay == "auto":
-        model.exploration_decay = DEFAULT_DECAY if model.exploration_fraction is None else None
-    if model.exploration_decay is None:
-        return
-    model.exploration_decay = number("exploration_decay", model.exploration_decay, 0, 1, above=True)
-    if model.exploration_fraction is not None:
-        raise ValueError(
-            f"exploration_fraction={model.exploration_fraction} asks for a linear schedule, and "
-            f"exploration_decay={model.exploration_decay} for a decay per episode. Set one of them to None."
-        )
-    if floor > start and not (model.num_timesteps or model.imported):  # a trained model goes on from its new floor
+def or_auto(check: Check) -> Check:
+    return lambda name, value: value if _is_auto(value) else check(name, value)
+
+
+def or_none(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(f"{name} (or None)", value)
+
+
+def _learning_rate(name: str, value: Any) -> Any:
+    number(name, value(1.0) if callable(value) else value, 0)  # Zoo's enjoy loads every model with 0
+    return value
+
+
+def _train_freq(name: str, value: Any) -> TrainFreq:
+    count, unit = value if isinstance(value, tuple | list) and len(value) == 2 else (value, "step")
+    unit = choice(f"The unit of {name}", getattr(unit, "value", unit), ("step", "episode"))
+    return TrainFreq(whole_number(name, count, 1), TrainFrequencyUnit(unit))
+
+
+def _mirror(name: str, value: Any) -> Any:
+    is_given = isinstance(value, list | tuple)
+    return number_lists(name, value, ("order", "signs", "actions")) if is_given else switch(name, value)
+
+
+count = partial(whole_number, low=1)
+share = partial(number, low=0, high=1)
+positive_share = partial(share, above=True)
+
+CHECKS: dict[str, Check] = {
+    "learning_rate": _learning_rate,
+    "buffer_size": count,
+    "learning_starts": partial(whole_number, low=0),
+    "batch_size": count,
+    "tau": or_auto(positive_share),
+    "gamma": share,
+    "train_freq": _train_freq,
+    "gradient_steps": partial(whole_number, low=-1),
+    "optimize_memory_usage": switch,
+    "n_steps": count,
+    "target_update_interval": or_none(count),
+    "exploration_fraction": or_none(partial(number, low=0)),
+    "exploration_initial_eps": share,
+    "exploration_final_eps": share,
+    "max_grad_norm": or_none(partial(number, low=0, above=True)),
+    "target_rule": partial(choice, options=get_args(TargetRule)),
+    "detach_target": switch,
+    "loss": partial(choice, options=get_args(Loss)),
+    "gap_penalty": share,
+    "exploration_decay": or_auto(or_none(positive_share)),
+    "exploration_weights": lambda _, value: value,  # checked below, with the number of actions
+    "stop_when_solved": switch,
+    "mirror": _mirror,
+    "fused": switch,
+    "predict_with": partial(choice, options=("auto", "online", "target")),
+}
+
+
+def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:
+    """``given``, with each setting of ``DoubleDQN`` checked by itself and against the others."""
+    settings = given | {name: check(name, given[name]) for name, check in CHECKS.items()}
+    if settings["gap_penalty"] == 1:  # the Q-values of all actions but the best would fall without end
+        refuse("gap_penalty", given["gap_penalty"], "below 1")
+    if settings["exploration_weights"] is not None:
+        settings["exploration_weights"] = weights("exploration_weights", given["exploration_weights"], n_actions)
+    settings["tau"] = _tau(settings["tau"], settings["target_update_interval"])
+    settings["exploration_decay"] = _decay(settings["exploration_decay"], settings["exploration_fraction"])
+    start, floor = settings["exploration_initial_eps"], settings["exploration_final_eps"]
+    if settings["exploration_decay"] is not None and floor > start and not is_trained:  # else it goes on from the floor
         refuse("exploration_final_eps", floor, f"at most exploration_initial_eps ({start})")
+    return settings
+
+
+def _tau(tau: Any, interval: int | None) -> float:
+    if tau == "auto":
+        return DEFAULT_TAU if interval is None else 1.0
+    if interval is not None and tau < 1 and interval / tau > LONGEST_TARGET_LAG:  # as with -params on an entry's tau
+        warnings.warn(
+            f"With target_update_interval={interval} and tau={tau}, the target network lags the online one by "
+            f"about {interval / tau:,.0f} steps, so learning will be very slow. For a full copy, set tau to 1.",
+            stacklevel=1,
+        )
+    return tau
+
+
+def _decay(decay: Any, fraction: float | None) -> float | None:
+    if decay == "auto":
+        return DEFAULT_DECAY if fraction is None else None
+    if decay is not None and fraction is not None:
+        raise ValueError(
+            f"exploration_fraction={fraction} asks for a linear schedule, and exploration_decay={decay} for a decay "
+            "per episode. Set one of them to None."
+        )
+    return decay

@@ -1,12 +1,13 @@
 """A ``DummyVecEnv`` that copies less."""
 
 from copy import deepcopy
+from typing import Any
 
-import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+from stable_baselines3.common.vec_env.util import dict_to_obs
 
-from sb3_banana.fused.definitions import changes
+from sb3_banana.fused.definitions import alteration
 
 
 class LeanVecEnv(DummyVecEnv):
@@ -15,7 +16,7 @@ class LeanVecEnv(DummyVecEnv):
     is_patched = False
 
     def reset(self) -> VecEnvObs:
-        self.is_patched = any(changes(DummyVecEnv, "step_wait", visited=[]))
+        self.is_patched = alteration(DummyVecEnv, "step_wait") is not None
         return super().reset()
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -34,5 +35,5 @@ class LeanVecEnv(DummyVecEnv):
         return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> VecEnvObs:
-        plain: np.ndarray | None = self.buf_obs.get(None)  # type: ignore[call-overload]
-        return super()._obs_from_buf() if plain is None else plain.copy()
+        copies: Any = {key: part.copy() for key, part in self.buf_obs.items()}
+        return dict_to_obs(self.observation_space, copies)

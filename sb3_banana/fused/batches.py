@@ -7,8 +7,8 @@ discounts, which are zero where the episode has terminated, and the importance w
 from typing import Any
 
 import numpy as np
-import torch as th
 
+from sb3_banana.fused.encoding import Encoder
 from sb3_banana.jit import compiled
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -20,19 +20,23 @@ def empty_batch(size: int, n_values: int) -> Batch:
     return np.empty((2 * size, n_values), np.float32), np.empty(size, np.int64), rewards, discounts, np.ones(size)
 
 
-def from_samples(samples: Any, gamma: float, weighted: bool, n_values: int) -> Batch | None:
+def from_samples(samples: Any, encoder: Encoder, gamma: float, weighted: bool) -> Batch | None:
     """SB3's samples as a batch. None if they have unusual shapes, or carry a gradient of their own."""
     size = len(samples.actions)
     discounts = (1 - samples.dones) * (gamma if samples.discounts is None else samples.discounts)
-    observations = th.cat([samples.observations, samples.next_observations])
     columns = [samples.actions, samples.rewards, discounts, *([samples.weights] if weighted else [])]
-    if observations.shape != (2 * size, n_values) or any(column.shape != (size, 1) for column in columns):
+    if any(column.shape != (size, 1) or column.requires_grad for column in columns):
         return None
-    if any(tensor.requires_grad for tensor in (observations, *columns)):
+    halves = [
+        encoder.arrays_of(observations, size) for observations in (samples.observations, samples.next_observations)
+    ]
+    if None in halves:
         return None
-    batch = empty_batch(size, n_values)
-    for array, tensor in zip(batch, (observations, *columns), strict=False):
-        array[:] = tensor.numpy().reshape(array.shape)
+    batch = empty_batch(size, encoder.width)
+    for arrays, half in zip(halves, np.split(batch[0], 2), strict=True):
+        encoder.encode(arrays, np.arange(size), half)
+    for array, tensor in zip(batch[1:], columns, strict=False):
+        array[:] = tensor.numpy().ravel()
     return batch
 
 
@@ -40,25 +44,27 @@ def from_samples(samples: Any, gamma: float, weighted: bool, n_values: int) -> B
 def gather(
     batch: Batch, stored: tuple[np.ndarray, ...], places: np.ndarray, newest: int, n_steps: int, gamma: float
 ) -> None:
-    """The twin of ``transitions_at``. ``places`` holds the rows, and then the columns."""
-    observations, actions, returns, discounts, _ = batch
-    stored_observations, next_observations, stored_actions, rewards, dones, timeouts = stored
-    size, n_values = len(actions), observations.shape[1]
-    for i in range(size):
+    """The twin of ``transitions_at``, except for the observations.
+
+    :param places: Holds the rows, and then the columns. It gets the places of s, and then those of s', each as
+        ``row * n_envs + column``.
+    """
+    _, actions, returns, discounts, _ = batch
+    stored_actions, rewards, dones, timeouts = stored
+    n_rows, n_envs = rewards.shape
+    for i in range(len(actions)):
         first = last = places[0, i]
         env = places[1, i]
         total, discount = np.float64(rewards[first, env]), gamma
         for _ in range(1, n_steps):
             if dones[last, env] or timeouts[last, env] or last == newest:
                 break
-            last = (last + 1) % len(rewards)
+            last = (last + 1) % n_rows
             total += discount * rewards[last, env]
             discount *= gamma
         actions[i], returns[i] = stored_actions[first, env, 0], total
         discounts[i] = discount * (1.0 - dones[last, env] * (1.0 - timeouts[last, env]))
-        for j in range(n_values):
-            observations[i, j] = stored_observations[first, env, j]
-            observations[size + i, j] = next_observations[last, env, j]
+        places[0, i], places[1, i] = first * n_envs + env, last * n_envs + env
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 
 from sb3_banana.fused import updates
-from sb3_banana.fused.allow_list import ADAM_EXTRAS, LOSS, OPTIMIZER, TARGET_UPDATE, Inspection
+from sb3_banana.fused.verdict import ADAM_EXTRAS, LOSS, OPTIMIZER, TARGET_UPDATE, Verdict, has_coupled_decay
 
 ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 
@@ -15,10 +15,9 @@ ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 class Binding:
     """``tables`` holds addresses, ``[role, parameter]``, with a row for each role that the allowed parts need."""
 
-    def __init__(self, inspection: Inspection) -> None:
-        model, parts = inspection.model, inspection.fused_parts
-        self.online, target = list(model.q_net.parameters()), list(model.q_net_target.parameters())
-        self.optimizer = model.policy.optimizer
+    def __init__(self, verdict: Verdict, networks: tuple[th.nn.Module, ...], optimizer: th.optim.Optimizer) -> None:
+        self.online, target = (list(network.parameters()) for network in networks)
+        self.optimizer, parts = optimizer, verdict.fused_parts
         roles = {updates.ONLINE: self.online}
         if parts & {LOSS, TARGET_UPDATE}:
             roles[updates.TARGET] = target
@@ -35,10 +34,10 @@ class Binding:
         self.follow_tensors()
         self.sizes = np.array([parameter.numel() for parameter in self.online], np.int64)
 
-        lookups = {(id(owner), name): (owner, name) for owner, name in inspection.lookups}  # each one once
+        lookups = {(id(owner), name): (owner, name) for owner, name in verdict.lookups}  # each one once
         self.owners, self.names = zip(*lookups.values(), strict=True)
-        self.hook_tables = inspection.hook_tables
-        self.members = inspection.members + ([self.optimizer.state, *states] if OPTIMIZER in parts else [])
+        self.hook_tables = verdict.hook_tables
+        self.members = verdict.members + ([self.optimizer.state, *states] if OPTIMIZER in parts else [])
         self.held = list(map(dict, self.members))  # so that no new object can take the id of an old one
         self.fingerprint = self._fingerprint()
 
@@ -64,6 +63,7 @@ class Binding:
             len(groups),
             id(self.optimizer.state),
             *map(groups[0].get, ADAM_EXTRAS),
+            has_coupled_decay(groups[0]),
             *map(getattr, self.owners, self.names),
             *map(len, filter(None, self.hook_tables)),
             *map(id, chain.from_iterable(map(dict.values, self.members))),

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import torch as th
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 # The columns of the table, which has a row for each linear layer.
@@ -12,6 +11,15 @@ from torch import nn
 # NOISE: the place of its draws among the Gaussians of one pass, or PLAIN.
 N_IN, N_OUT, SOURCE, RELU, PARAMETER, NOISE = range(6)
 PLAIN = -1
+
+
+class Layers(NamedTuple):
+    """A Q-network's modules, in the order in which they run. Each algorithm finds them in its own kind of network."""
+
+    trunk: list[nn.Module]  # linear layers and activations, by turns
+    streams: list[list[nn.Module]]  # likewise: that of the actions, and then any of the value
+    stream_layer: type = nn.Linear  # any other is a noisy layer
+    atoms: th.Tensor | None = None
 
 
 class Layout(NamedTuple):
@@ -24,24 +32,17 @@ def is_plain_tensor(tensor: th.Tensor) -> bool:
     return tensor.dtype == th.float32 and tensor.is_contiguous()
 
 
-def describe(network: Any, n_values: int, n_actions: int) -> Layout | None:
-    """The layout of SB3's ``QNetwork`` or of ``RainbowQNetwork``. None unless it is an MLP with ReLUs."""
-    if type(getattr(network, "trunk", getattr(network, "q_net", None))) is not nn.Sequential:
+def describe(network: nn.Module, found: Layers | None, n_values: int, n_actions: int) -> Layout | None:
+    """The layout of a network with these layers. None unless it is an MLP with ReLUs."""
+    if found is None or len(found.trunk) % 2 == 1 or any(len(stream) % 2 == 0 for stream in found.streams):
         return None
-    if hasattr(network, "action_stream"):
-        trunk, atoms = list(network.trunk), network.atoms.tolist() if network.head.n_atoms > 1 else [0.0]
-        streams = [stream for stream in (network.action_stream, network.value_stream) if stream is not None]
-        stacks, activations = [list(stream.layers) for stream in streams], [stream.activation for stream in streams]
-        noisy, in_turns = network.head.noisy, len(trunk) % 2 == 0
-    else:
-        trunk, atoms, modules = [], [0.0], list(network.q_net)
-        stacks, activations, noisy, in_turns = [modules[::2]], modules[1::2], False, len(modules) % 2 == 1
+    trunk: list[Any] = found.trunk
+    stacks: list[list[Any]] = [stream[::2] for stream in found.streams]
+    noisy, atoms = found.stream_layer is not nn.Linear, [0.0] if found.atoms is None else found.atoms.tolist()
     if not (
-        in_turns
-        and type(network.features_extractor) is FlattenExtractor
-        and all(type(module) is nn.ReLU for module in (*trunk[1::2], *activations))
+        all(type(module) is nn.ReLU for stack in (trunk, *found.streams) for module in stack[1::2])
         and all(type(layer) is nn.Linear for layer in trunk[::2])
-        and all(hasattr(layer, "weight_sigma") if noisy else type(layer) is nn.Linear for s in stacks for layer in s)
+        and all(type(layer) is found.stream_layer for stack in stacks for layer in stack)
     ):
         return None
 

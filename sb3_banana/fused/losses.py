@@ -9,7 +9,6 @@ import numpy as np
 
 from sb3_banana.fused.batches import Batch
 from sb3_banana.fused.categorical import project, softmax
-from sb3_banana.fused.layout import N_IN
 from sb3_banana.fused.network import backward, forward
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
@@ -25,8 +24,6 @@ def greedy_actions(
     gaussians: np.ndarray,
     actions: np.ndarray,
 ) -> None:
-    if observations.shape[1] != layers[0, N_IN]:
-        raise ValueError("The environment's observations do not have the shape of its observation_space.")
     outputs = forward(layers, tables[ONLINE], observations, gaussians[0], n_actions)[0]
     _write_best_actions(outputs, atoms, actions)
 

@@ -17,6 +17,7 @@ from sb3_banana.jit import compiled
 ONLINE, TARGET, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP_COUNT = ROLES = range(6)
 # The moments of a dead unit's weights decay toward zero for ever, and a CPU is very slow on denormal numbers.
 NEGLIGIBLE = np.float32(1e-30)
+NEGLIGIBLE_WEIGHT = np.float32(1e-15)  # so do its weights under weight decay, and they get multiplied by each other
 ZERO = np.float32(0.0)
 
 
@@ -49,8 +50,11 @@ def clip_gradient(tables: np.ndarray, sizes: np.ndarray, max_norm: float) -> Non
 
 
 @compiled
-def adam_step(tables: np.ndarray, sizes: np.ndarray, rate: float, beta1: float, beta2: float, eps: float) -> None:
-    """``torch.optim.Adam.step``."""
+def adam_step(
+    tables: np.ndarray, sizes: np.ndarray, rate: float, beta1: float, beta2: float, eps: float, decay: float
+) -> None:
+    """``torch.optim.Adam.step``, or that of ``AdamW`` with a weight decay of ``decay``."""
+    kept = np.float32(1.0 - rate * decay)
     first_rate, second_rate, second_decay = np.float32(1.0 - beta1), np.float32(1.0 - beta2), np.float32(beta2)
     for parameter, size in enumerate(sizes):
         addresses = tables[:, parameter]
@@ -67,7 +71,8 @@ def adam_step(tables: np.ndarray, sizes: np.ndarray, rate: float, beta1: float, 
             second = second_decay * seconds[i] + second_rate * gradient[i] * gradient[i]
             firsts[i] = first = ZERO if abs(first) < NEGLIGIBLE else first
             seconds[i] = second = ZERO if second < NEGLIGIBLE else second
-            values[i] -= step_size * first / (np.sqrt(second) * unbias + np.float32(eps))
+            value = kept * values[i] - step_size * first / (np.sqrt(second) * unbias + np.float32(eps))
+            values[i] = ZERO if abs(value) < NEGLIGIBLE_WEIGHT else value
 
 
 @compiled
@@ -77,4 +82,5 @@ def soft_update(tables: np.ndarray, sizes: np.ndarray, tau: float) -> None:
     for parameter, size in enumerate(sizes):
         online, target = floats(tables[ONLINE, parameter], size), floats(tables[TARGET, parameter], size)
         for i in range(size):
-            target[i] = kept * target[i] + taken * online[i]
+            value = kept * target[i] + taken * online[i]
+            target[i] = ZERO if abs(value) < NEGLIGIBLE_WEIGHT else value

@@ -6,16 +6,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.dqn.policies import DQNPolicy
 
+from sb3_banana.checks import refuse
 from sb3_banana.ddqn import DoubleDQN, targets
 from sb3_banana.ddqn.mirror import mirror_half
+from sb3_banana.ddqn.settings import Settings
 from sb3_banana.ddqn.targets import TargetRule
 from sb3_banana.rainbow import categorical, settings
-from sb3_banana.rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy, RainbowQNetwork
+from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy, RainbowQNetwork
 from sb3_banana.rainbow.priorities import priorities_of, samples_at
+from sb3_banana.rainbow.twins import TWINS
 
 SUPPORT_CHECK_INTERVAL = 1000  # gradient steps
 MOST_TARGETS_OUTSIDE = 0.25  # of a batch, before a warning
@@ -47,6 +51,8 @@ class Rainbow(DoubleDQN):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    _twins = TWINS
+    _setting_names = (*DoubleDQN._setting_names, *settings.CHECKS)
     q_net: Any
     exploration_initial_eps: Any
     exploration_final_eps: Any
@@ -82,6 +88,7 @@ class Rainbow(DoubleDQN):
         self.n_atoms: Any = n_atoms
         self.v_min, self.v_max = v_min, v_max
         self._network_settings: dict[str, Any] = {}  # those that the weights were made for
+        self._beta_start: list[Any] = []  # the priority_beta from which beta rises, and the step at which it began to
         if self.policy_class in (MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
         if _init_setup_model:
@@ -91,7 +98,7 @@ class Rainbow(DoubleDQN):
         if self.prioritized:
             indices, weights = self._draw_by_priority(batch_size)
             replay_data = samples_at(self.replay_buffer, indices, weights, self.gamma, self._vec_normalize_env)
-            return mirror_half(replay_data, self._symmetry()) if self.mirror else replay_data
+            return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
         samples: Any = super()._sample(batch_size)
         return samples._replace(discounts=self.gamma) if samples.discounts is None else samples
 
@@ -121,8 +128,8 @@ class Rainbow(DoubleDQN):
         priorities_of(self.replay_buffer, self.priority_alpha).update(indices, errors)
 
     def _current_beta(self) -> float:
-        """It reaches 1 at the end of the first run, and stays there when training is continued."""
-        progress = min(self.num_timesteps / self._linear_horizon, 1.0) if self._linear_horizon else 0.0
+        """It reaches 1 at the end of the first run, and stays there when training is continued with the same one."""
+        progress = self._run.fraction_done(self.num_timesteps, since=self._beta_start[1])
         return self.priority_beta + progress * (1.0 - self.priority_beta)
 
     def _on_step(self) -> None:
@@ -163,10 +170,36 @@ class Rainbow(DoubleDQN):
         if self.prioritized and self.replay_buffer is not None:
             priorities_of(self.replay_buffer, self.priority_alpha)  # refuses a buffer that cannot have priorities
 
-    def _check_settings(self) -> None:
-        settings.check_switches(self)
-        super()._check_settings()
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[int, BaseCallback]:
+        ready = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        if reset_num_timesteps:
+            self._beta_start = [self.priority_beta, 0]
+        return ready
+
+    def _checked_settings(self, given: Settings) -> Settings:
+        checked = super()._checked_settings(settings.checked(given))
+        for name, saved in self._network_settings.items():
+            if checked[name] != saved:
+                refuse(name, checked[name], f"{saved}, which the saved network was built for")
+        self._network_settings = settings.network_settings(checked)
+        if self._beta_start[:1] != [checked["priority_beta"]]:
+            self._beta_start = [checked["priority_beta"], self.num_timesteps if self._beta_start else 0]
+        return checked
 
     def _make_policy(self, **more: Any) -> Any:
-        head = {"head": settings.head_of(self)} if issubclass(self.policy_class, RainbowPolicy) else {}
-        return super()._make_policy(**more, **head)
+        head = Head._make(getattr(self, name) for name in Head._fields)
+        if issubclass(self.policy_class, RainbowPolicy):
+            return super()._make_policy(**more, head=head)
+        if not head.is_plain:
+            raise ValueError(
+                f"{self.policy_class.__name__} cannot build a dueling, noisy or distributional network. Give the "
+                "policy by name, derive it from one in sb3_banana.rainbow, or switch dueling, noisy and n_atoms off."
+            )
+        return super()._make_policy(**more)

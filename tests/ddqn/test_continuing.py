@@ -1,6 +1,5 @@
 """A run in pieces learns as an uncut one does, and settings that change between the pieces are obeyed."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -47,21 +46,24 @@ def test_an_episode_a_call_gives_the_weights_of_one_long_call(algorithm, setting
 
 
 @ALGORITHMS
-def test_learn_in_a_loop_warns_once_that_epsilon_restarts(algorithm):
-    model = make(algorithm)
-    with pytest.warns(UserWarning, match="epsilon goes back up from 0.66 to 1.*reset_num_timesteps=False") as caught:
-        for _ in range(3):
-            model.learn(20)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert model.exploration_rate == pytest.approx(0.9**4)
+@pytest.mark.filterwarnings("error")
+def test_a_decay_carries_on_through_calls_of_learn_until_it_is_restarted(algorithm):
+    model = make(algorithm, **({"n_atoms": 1} if algorithm is Rainbow else {}))
+    assert model.learn(20).learn(20).learn(20).exploration_rate == pytest.approx(0.9**12)
+    model.restart_exploration()
+    assert model.learn(20).exploration_rate == pytest.approx(0.9**4)
 
 
-def test_there_is_no_such_warning_where_nothing_is_lost():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        make().learn(20).learn(20, reset_num_timesteps=False)
-        make(exploration_fraction=0.5).learn(20).learn(20)
-        make(Rainbow, exploration_decay="auto").learn(20).learn(20)  # noise explores, and epsilon stays 0
+def test_a_linear_schedule_starts_again_with_each_run_as_in_sb3():
+    rates = []
+    model = make(exploration_fraction=0.5).learn(20)
+    model.learn(20, lambda *_: rates.append(model.exploration_rate) or True)
+    assert (rates[0], rates[-1]) == (1, 0.01)
+
+
+def test_a_loaded_model_refills_its_buffer_also_when_the_step_count_restarts(tmp_path):
+    make().learn(100).save(tmp_path / "model")
+    assert DoubleDQN.load(tmp_path / "model", Scripted()).learn(400)._n_updates == 24 + 300 // 4 + 1
 
 
 def by_keyword(model, path, changes):

@@ -1,6 +1,7 @@
 """What you read is what runs: edits, patches and overrides are obeyed, and cost only the part that they replace."""
 
 import functools
+import operator
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from sb3_banana.fused.definitions import twinned
 from sb3_banana.rainbow import categorical
 from sb3_banana.rainbow.noisy import NoisyLinear
 from tests.ddqn.test_fused import EachStep, make
-from tests.ddqn.toys import assert_same_state, learned_state
+from tests.ddqn.toys import assert_paths_agree, learned_state
 
 
 def differ(first, second):
@@ -31,20 +32,13 @@ def differ(first, second):
 
 PATCHES = {
     "td_target": (targets, "td_target", lambda result: result - 5),
-    "toss_coin": (targets, "toss_coin", lambda heads: not heads),
     "mse_loss": (th.nn.functional, "mse_loss", th.negative),
     "QNetwork.forward": (QNetwork, "forward", lambda q_values: q_values - th.tensor([0.0, 100.0])),  # an action mask
     "ReLU.forward": (th.nn.ReLU, "forward", th.tanh),
     "relu": (th.nn.functional, "relu", th.tanh),
     "preprocess_obs": (policies, "preprocess_obs", th.negative),
-    "explore": (exploration, "explore", np.zeros_like),
     "DoubleDQN._loss": (DoubleDQN, "_loss", th.negative),
     "BaseBuffer.sample": (buffers.BaseBuffer, "sample", lambda batch: batch._replace(rewards=-batch.rewards)),
-    "OffPolicyAlgorithm._sample_action": (
-        off_policy_algorithm.OffPolicyAlgorithm,
-        "_sample_action",
-        lambda actions: tuple(map(np.zeros_like, actions)),
-    ),
     "NoisyLinear.forward": (NoisyLinear, "forward", th.negative),
     "project": (categorical, "project", lambda target: target.flip(1)),
 }
@@ -63,7 +57,23 @@ def test_a_patch_changes_what_a_default_run_learns_and_is_named(name, monkeypatc
     with pytest.warns(UserWarning, match=f"{name} has been patched"):
         patched = make(**settings).learn(100)
     assert differ(patched, unpatched)
-    assert_same_state(patched, make(fused=False, **settings).learn(100))
+    assert_paths_agree(patched, make(fused=False, **settings).learn(100), f"{name} has been patched")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("patched", [(targets, "toss_coin", operator.not_), (exploration, "explore", np.zeros_like)])
+def test_code_that_has_no_twin_is_patched_at_no_cost(patched, monkeypatch):
+    unpatched = make().learn(100)
+    patch(monkeypatch, *patched)
+    assert differ(make().learn(100), unpatched)
+    assert_paths_agree(make().learn(100), make(fused=False).learn(100))
+
+
+def test_another_release_of_sb3_keeps_the_fused_path(monkeypatch):
+    namespace = dict(vars(buffers))
+    exec("def sample(self, batch_size, env=None): raise NotImplementedError", namespace)
+    monkeypatch.setattr(buffers.BaseBuffer, "sample", namespace["sample"])
+    assert make().learn(40)._engine.path == "fused"
 
 
 @pytest.mark.filterwarnings("ignore:.*has been patched")
@@ -73,14 +83,14 @@ def test_a_patch_in_mid_run_is_obeyed(name):
         with pytest.MonkeyPatch.context() as monkeypatch:
             return make(fused).learn(100, EachStep(lambda c: c.n_calls == 48 and patch(monkeypatch, *PATCHES[name])))
 
-    assert_same_state(run(True), run(False))
+    assert_paths_agree(run(True), run(False), f"{name} has been patched")
 
 
 @pytest.mark.filterwarnings("ignore:.*has been patched")
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (off_policy_algorithm.OffPolicyAlgorithm, "collect_rollouts"),
+        (DoubleDQN, "collect_rollouts"),
         (off_policy_algorithm.OffPolicyAlgorithm, "_store_transition"),
         (off_policy_algorithm.OffPolicyAlgorithm, "_update_info_buffer"),
         (buffers.ReplayBuffer, "add"),
@@ -105,7 +115,7 @@ def test_a_patch_of_sb3s_vec_env_is_obeyed(monkeypatch):
 def test_one_of_torchs_functions_in_the_place_of_another_is_a_patch(monkeypatch):
     monkeypatch.setattr(th.nn.functional, "mse_loss", th.nn.functional.smooth_l1_loss)
     with pytest.warns(UserWarning, match="mse_loss has been patched"):
-        assert_same_state(make().learn(100), make(loss="huber", fused=False).learn(100))
+        assert_paths_agree(make().learn(100), make(loss="huber", fused=False).learn(100), "mse_loss")
 
 
 EDITS = {
@@ -224,28 +234,35 @@ LEAN_BUFFER = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_t
         ({"cls": SampleWithAGradient}, "sampling (SampleWithAGradient has its own _sample)"),
         ({"cls": OwnOptimize}, "sampling and the loss and the optimizer (OwnOptimize has its own _optimize)"),
         ({"cls": OwnTarget}, "the target update (OwnTarget has its own _update_target)"),
-        ({"cls": OwnPredict}, "acting (OwnPredict has its own predict)"),
-        ({"cls": OwnTrain}, "train() (OwnTrain has its own train)"),
-        ({"cls": CopiedTrain}, "train() (CopiedTrain has its own train)"),
+        ({"cls": OwnPredict}, None),
+        ({"cls": OwnTrain}, None),
+        ({"cls": CopiedTrain}, None),
         (
             {"replay_buffer_class": OwnBuffer},
-            "storing and sampling (the replay buffer is not SB3's plain one)",
+            "sampling (the replay buffer is not SB3's plain one)",
         ),
-        (LEAN_BUFFER, "storing and sampling (the replay buffer is not SB3's plain one)"),
+        (LEAN_BUFFER, "sampling (the replay buffer is not SB3's plain one)"),
         ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, f"{NETWORK} (the networks are not MLPs with ReLUs)"),
         (
             {"policy_kwargs": {"features_extractor_class": Negated}},
             f"{NETWORK} (Negated has its own forward)",
         ),
-        ({"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}, "the optimizer (the optimizer is not plain Adam)"),
-        ({"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "the optimizer (the optimizer is not plain Adam)"),
+        (
+            {"policy_kwargs": {"optimizer_class": th.optim.RMSprop}},
+            "the optimizer (the optimizer is not plain Adam or AdamW)",
+        ),
+        (
+            {"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}},
+            "the optimizer (the optimizer is not plain Adam or AdamW)",
+        ),
     ],
 )
 @pytest.mark.filterwarnings("error")
 def test_a_customization_is_obeyed_and_costs_only_its_own_part(settings, in_torch, capsys):
     mixed = make(verbose=1, **settings).learn(100, log_interval=None)
-    assert f"Update path: torch for {in_torch}, fused for the rest\n" in capsys.readouterr().out
-    assert_same_state(mixed, make(fused=False, **settings).learn(100))
+    path = f"torch for {in_torch}, fused for the rest" if in_torch else "fused"
+    assert f"Update path: {path}\n" in capsys.readouterr().out
+    assert_paths_agree(mixed, make(fused=False, **settings).learn(100), path)
 
 
 class RebindsTheTarget(DoubleDQN):
@@ -281,12 +298,19 @@ class RainbowWithThePlainLoss(Rainbow):
 
 
 @pytest.mark.parametrize(
-    "cls", [RebindsTheTarget, RebindsInTheLoss, RebindsAfterTraining, RebindsTheGradients, RainbowWithThePlainLoss]
+    ("cls", "path"),
+    [
+        (RebindsTheTarget, "torch for the target update"),
+        (RebindsInTheLoss, "its own _loss), fused"),
+        (RebindsAfterTraining, "fused"),
+        (RebindsTheGradients, "torch for the optimizer"),
+        (RainbowWithThePlainLoss, "its own _loss), fused"),
+    ],
 )
-def test_a_subclass_that_gives_tensors_new_memory_or_borrows_a_method_is_obeyed(cls):
+def test_a_subclass_that_gives_tensors_new_memory_or_borrows_a_method_is_obeyed(cls, path):
     settings = {"cls": cls, "gradient_steps": 3, "exploration_initial_eps": 0.1}
     settings |= {"n_atoms": 1, "noisy": False} if cls is RainbowWithThePlainLoss else {}
-    assert_same_state(*(make(fused, **settings).learn(60) for fused in (True, False)))
+    assert_paths_agree(*(make(fused, **settings).learn(60) for fused in (True, False)), path)
 
 
 def test_a_network_that_is_not_a_sequence_of_layers_runs_in_torch():
@@ -300,19 +324,6 @@ def test_a_network_that_is_not_a_sequence_of_layers_runs_in_torch():
 
 
 def test_a_private_name_that_torch_has_lost_means_the_torch_path(monkeypatch, capsys):
-    monkeypatch.setattr("sb3_banana.fused.allow_list.TENSOR_HOOKS", ("_renamed_hooks",))
+    monkeypatch.setattr("sb3_banana.fused.verdict.TENSOR_HOOKS", ("_renamed_hooks",))
     assert make(verbose=1).learn(40)._n_updates == 5
     assert "Update path: torch (the fused path cannot inspect this model" in capsys.readouterr().out
-
-
-def test_a_train_that_was_copied_from_the_first_release_still_runs():
-    class Copied(DoubleDQN):
-        def train(self, gradient_steps, batch_size=100):
-            loss = self._loss(self._sample(batch_size), self.q_net, self.q_net_target)
-            self.losses.append(self._finite(loss.item()))
-            self._optimize(loss)
-            self._update_target()
-
-    model = Copied("MlpPolicy", "CartPole-v1", learning_starts=0)
-    model.losses = []
-    assert len(model.learn(20).losses) == 5

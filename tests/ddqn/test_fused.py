@@ -1,4 +1,4 @@
-"""The fused path against its definition in torch, and the allow-list that chooses between them."""
+"""The fused path against its definition in torch, and the verdict that chooses between them."""
 
 import copy
 
@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -13,9 +14,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_banana import DoubleDQN
-from sb3_banana.fused import random_rows
 from sb3_banana.fused.updates import NEGLIGIBLE
-from tests.ddqn.toys import assert_same_state, learned_state
+from tests.ddqn.toys import Scripted, assert_paths_agree, assert_same_state, learned_state
 
 BUFFER_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
@@ -60,6 +60,7 @@ class EachStep(BaseCallback):
         {"target_update_interval": 30, "tau": 1.0},
         {"train_freq": 8, "gradient_steps": 2, "batch_size": 1},
         {"policy_kwargs": {"optimizer_kwargs": {"betas": (0.5, 0.9), "eps": 1e-3}}},
+        {"policy_kwargs": {"optimizer_class": th.optim.AdamW, "optimizer_kwargs": {"weight_decay": 3.0}}},
         {"env_id": "Banana-v0", "mirror": True, "n_steps": 3, "batch_size": 15},
     ],
     ids=lambda settings: ",".join(settings) or "defaults",
@@ -91,7 +92,7 @@ def test_a_model_saved_on_one_path_continues_on_the_other(first, tmp_path):
         assert_same_state(model, trained, exactly=True)
         continued.append(model.learn(200, reset_num_timesteps=False))
     assert continued[0]._n_updates == trained._n_updates + 50
-    assert_same_state(*continued)
+    assert_paths_agree(*continued)
 
 
 def replace_parameters(model):
@@ -107,29 +108,78 @@ def replace_optimizer(model):
     model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
 
 
+NOT_AN_MLP = "the networks are not MLPs with ReLUs"
+
+
 @pytest.mark.parametrize(
-    "meddle",
+    ("meddle", "path"),
     [
-        replace_parameters,
-        move_weights,
-        replace_optimizer,
-        lambda model: model.policy.optimizer.state.clear(),
-        lambda model: model.policy.optimizer.zero_grad(),
-        lambda model: model.policy.optimizer.param_groups[0].update(weight_decay=0.5),
-        lambda model: model.q_net.q_net[0].requires_grad_(False),
-        lambda model: model.q_net.q_net.__setitem__(1, th.nn.Tanh()),
-        lambda model: model.q_net.register_forward_hook(lambda module, inputs, output: output * 2),
-        lambda model: model.q_net.q_net[0].weight.register_hook(lambda gradient: -gradient),
-        lambda model: setattr(model.q_net, "forward", lambda obs: model.q_net.q_net(obs).flip(1)),
-        lambda model: setattr(model.q_net.q_net[0], "bias", th.nn.Parameter(th.ones(16))),
-        lambda model: vars(model).update(tau=0.5, gamma=0.5, target_rule="vanilla"),
+        (replace_parameters, "fused"),
+        (move_weights, "fused"),
+        (replace_optimizer, "torch for the optimizer"),
+        (lambda model: model.policy.optimizer.state.clear(), "fused"),
+        (lambda model: model.policy.optimizer.zero_grad(), "fused"),
+        (lambda model: model.policy.optimizer.param_groups[0].update(weight_decay=0.5), "torch for the optimizer"),
+        (lambda model: model.q_net.q_net[0].requires_grad_(False), "frozen"),
+        (lambda model: model.q_net.q_net.__setitem__(1, th.nn.Tanh()), NOT_AN_MLP),
+        (lambda model: model.q_net.register_forward_hook(lambda module, inputs, output: output * 2), "hooks"),
+        (lambda model: model.q_net.q_net[0].weight.register_hook(lambda gradient: -gradient), "hooks"),
+        (lambda model: setattr(model.q_net, "forward", lambda obs: model.q_net.q_net(obs).flip(1)), "forward"),
+        (lambda model: setattr(model.q_net.q_net[0], "bias", th.nn.Parameter(th.ones(16))), "does not hold just"),
+        (lambda model: vars(model).update(tau=0.5, gamma=0.5, target_rule="vanilla", n_steps=3), "fused"),
     ],
 )
-def test_a_callback_that_changes_the_model_is_obeyed(meddle):
+@pytest.mark.filterwarnings("ignore:.*has been patched")
+def test_a_callback_that_changes_the_model_is_obeyed(meddle, path):
     def run(fused):
         return make(fused).learn(200, EachStep(lambda callback: callback.n_calls == 100 and meddle(callback.model)))
 
-    assert_same_state(run(True), run(False))
+    assert_paths_agree(run(True), run(False), path)
+
+
+GRID = spaces.Box(0, 1, (3, 2, 2), bool)
+SMALL_IMAGE = spaces.Box(0, 255, (4, 4, 3), np.uint8)
+SPACES = {
+    "Discrete": spaces.Discrete(7),
+    "MultiDiscrete": spaces.MultiDiscrete([2, 5, 3]),
+    "MultiBinary": spaces.MultiBinary([2, 3]),
+    "boolean grid": GRID,
+    "float64": spaces.Box(-1, 1, (3,), np.float64),
+    "int8": spaces.Box(-3, 3, (2, 2), np.int8),
+    "image": SMALL_IMAGE,
+    "Dict": spaces.Dict(cell=spaces.Discrete(3), grid=GRID, place=spaces.Box(-1, 1, (2,), np.float64)),
+}
+
+
+class OwnSample(DoubleDQN):
+    def _sample(self, batch_size):
+        return super()._sample(batch_size)
+
+
+@pytest.mark.parametrize(("cls", "path"), [(DoubleDQN, "fused"), (OwnSample, "torch for sampling (OwnSample")])
+@pytest.mark.parametrize("name", SPACES)
+def test_every_kind_of_observation_reaches_the_twins(name, cls, path):
+    def run(fused):
+        env = make_vec_env(lambda: Scripted(scores=[1.0], observation_space=copy.deepcopy(SPACES[name])), 2)
+        policy = "MultiInputPolicy" if name == "Dict" else "MlpPolicy"
+        settings = {"n_steps": 2, "batch_size": 8, "learning_starts": 8, "exploration_decay": 0.5, "seed": 0}
+        return cls(policy, env, fused=fused, policy_kwargs={"net_arch": [8]}, **settings).learn(80)
+
+    fast, slow = run(True), run(False)
+    assert_paths_agree(fast, slow, path)
+    assert fast.replay_buffer.actions.tolist() == slow.replay_buffer.actions.tolist()
+
+
+def test_a_discrete_observation_outside_its_space_is_an_error_not_a_stray_write():
+    model = DoubleDQN("MlpPolicy", Scripted(observation_space=spaces.Discrete(3))).learn(8)
+    model.replay_buffer.observations[:] = 3
+    with pytest.raises(ValueError, match="outside its observation_space"):
+        model.train(1, 4)
+
+
+def test_without_numbas_compiler_all_runs_in_torch(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+    assert make().learn(40)._engine.path == "torch (NUMBA_DISABLE_JIT is set)"
 
 
 def test_vec_normalize_still_stores_raw_observations(capsys):
@@ -138,45 +188,7 @@ def test_vec_normalize_still_stores_raw_observations(capsys):
         return model.learn(60).replay_buffer.observations[:50]
 
     np.testing.assert_allclose(stored(VecNormalize), stored(lambda env: env))
-    assert "torch for storing and sampling (the environment is under VecNormalize)" in capsys.readouterr().out
-
-
-class Diary(BaseCallback):
-    """Notes every event of the rollout loop, with what a callback can see at it."""
-
-    def __init__(self, last_step):
-        super().__init__()
-        self.events, self.last_step = [], last_step
-
-    def note(self, event, **more):
-        model = self.model
-        counters = model.num_timesteps, model._episode_num, model._n_updates, model.replay_buffer.pos
-        self.events.append([event, counters, model.exploration_rate, len(model.ep_info_buffer), more])
-
-    def _on_rollout_start(self):
-        self.note("start")
-
-    def _on_rollout_end(self):
-        self.note("end")
-
-    def _on_step(self):
-        arrays = ("actions", "buffer_actions", "new_obs", "rewards", "dones")
-        counts = ("num_collected_steps", "num_collected_episodes", "continue_training", "log_interval")
-        self.note("step", infos=list(map(sorted, self.locals["infos"])), **{n: self.locals[n] for n in arrays + counts})
-        return self.n_calls != self.last_step
-
-
-@pytest.mark.parametrize("settings", [{}, {"n_envs": 3}, {"train_freq": (2, "episode"), "gradient_steps": -1}], ids=str)
-def test_callbacks_see_in_the_lean_rollout_loop_what_they_see_in_sb3s(settings):
-    def run(fused):
-        diary = Diary(last_step=70)
-        make(fused, **settings).learn(1000, diary, log_interval=2)
-        return diary
-
-    lean, sb3 = run(True), run(False)
-    np.testing.assert_equal(lean.events, sb3.events)
-    assert len(lean.events) > 70 and lean.locals["self"] is lean.model
-    assert sb3.locals.keys() - lean.locals.keys() <= {"done"}  # left over from a loop at the step before
+    assert "torch for sampling (the environment is under VecNormalize)" in capsys.readouterr().out
 
 
 def test_a_copy_made_while_learning_trains_its_own_weights():
@@ -194,6 +206,16 @@ def test_the_moments_of_dead_units_never_turn_denormal():
     state["exp_avg"][0] = state["exp_avg_sq"][0] = float(NEGLIGIBLE) * 1.01
     model.train(20, 16)
     assert state["exp_avg"][0] == state["exp_avg_sq"][0] == 0
+
+
+def test_weights_that_decay_never_turn_denormal():
+    model = make(policy_kwargs={"optimizer_class": th.optim.AdamW, "optimizer_kwargs": {"weight_decay": 1000}}).learn(
+        24
+    )
+    model.q_net.q_net[0].bias.data[0] = -1e30  # a dead unit, whose weights only decay
+    model.policy.optimizer.state.clear()
+    model.train(80, 16)
+    assert model.q_net.q_net[0].weight[0].tolist() == [0] * 4
 
 
 def test_threads_are_limited_only_while_learning():
@@ -218,14 +240,3 @@ def test_a_global_optimizer_hook_is_called():
     calls = []
     with register_optimizer_step_post_hook(lambda *_: calls.append(1)):
         assert make().learn(100)._n_updates == len(calls) > 0
-
-
-@pytest.mark.parametrize(("n_rows", "n_envs"), [(1, 1), (2, 3), (64, 1), (65, 16), (1_000_003, 5)])
-def test_compiled_code_draws_the_rows_and_columns_that_numpy_draws(n_rows, n_envs):
-    places = np.empty((2, 50), np.int64)
-    np.random.seed(n_rows)
-    random_rows.draw_places(*random_rows.addresses_of(np.random.get_bit_generator()), n_rows, n_envs, places)
-    following = np.random.random()
-    np.random.seed(n_rows)
-    assert places.tolist() == [np.random.randint(0, count, size=50).tolist() for count in (n_rows, n_envs)]
-    assert np.random.random() == following

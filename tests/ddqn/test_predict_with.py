@@ -84,3 +84,26 @@ def test_a_wrapper_on_the_policy_itself_gets_the_target_network_too():
     model.policy.predict = lambda *args, **kwargs: original(*args, **kwargs)
     assert model.predict(OBSERVATIONS, deterministic=True)[0].tolist() == greedy(model.q_net_target)
     assert model.policy.q_net is model.q_net
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps", "plays_target"),
+    [({"tau": 0.5}, 176, False), ({"tau": 0.5}, 180, True), ({"target_update_interval": 4, "tau": 1.0}, 400, False)],
+)
+def test_by_default_the_target_network_plays_once_it_is_a_mature_average(settings, steps, plays_target, tmp_path):
+    make(**settings).learn(steps).save(tmp_path / "model")
+    model = DoubleDQN.load(tmp_path / "model")
+    assert model.playing_net is (model.q_net_target if plays_target else model.q_net)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_teacher_that_a_student_asks_plays_with_its_own_playing_network(fused):
+    teacher, advice = with_another_target(predict_with="target"), []
+
+    class Student(DoubleDQN):
+        def _sample_action(self, *args):
+            advice.append([teacher.predict(OBSERVATIONS, deterministic=way)[0].tolist() for way in (True, False)])
+            return super()._sample_action(*args)
+
+    make(fused, cls=Student).learn(4)
+    assert advice[-1] == [greedy(teacher.q_net_target)] * 2 != [greedy(teacher.q_net)] * 2

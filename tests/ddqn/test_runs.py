@@ -52,6 +52,12 @@ def test_epsilon_decays_once_for_each_episode_of_each_env():
     assert make(env, exploration_decay=0.9).learn(36).exploration_rate == pytest.approx(0.9 ** (3 + 3 + 4))
 
 
+def test_epsilon_decays_every_1000_steps_of_an_episode_that_never_ends():
+    env = DummyVecEnv([lambda length=length: Scripted(length) for length in (10**9, 1200, 1000)])
+    model = make(env, exploration_decay=0.9, gradient_steps=0).learn(3 * 2400)
+    assert model.exploration_rate == pytest.approx(0.9 ** (2 + 4 + 2))
+
+
 @pytest.mark.parametrize("settings", [{"exploration_fraction": 0.5}, {"exploration_decay": None}], ids=str)
 def test_the_linear_schedule_is_sb3s(settings):
     def rates(model):
@@ -148,10 +154,8 @@ def test_a_continued_run_without_its_buffer_refills_one_before_it_learns(tmp_pat
     assert "Refilling the replay buffer for 200 steps" in capsys.readouterr().out
 
 
-@pytest.mark.filterwarnings("ignore:.*starts its schedules afresh")
-def test_a_fresh_learn_starts_afresh():
-    model = make(Scripted(2, [13.0], threshold=13)).learn(200).learn(4)
-    assert (model.solved_episode, model.exploration_rate) == (None, 0.995**2)
+def test_a_fresh_learn_forgets_the_solve():
+    assert make(Scripted(2, [13.0], threshold=13)).learn(200).learn(4).solved_episode is None
 
 
 @pytest.mark.parametrize("stopped_by_callback", [False, True])

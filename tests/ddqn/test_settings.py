@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN
-from sb3_banana.ddqn.acceleration import choose_path
+from tests.ddqn.test_customizing import LEAN_BUFFER
 from tests.ddqn.toys import Scripted, assert_same_state
 
 
@@ -18,7 +18,7 @@ from tests.ddqn.toys import Scripted, assert_same_state
     [
         ("target_rule", "dobule", "one of 'randomized', 'double', 'vanilla'"),
         ("loss", "l1", "one of 'mse', 'huber'"),
-        ("predict_with", "average", "one of 'online', 'target'"),
+        ("predict_with", "average", "one of 'auto', 'online', 'target'"),
         ("detach_target", "false", "True or False"),
         ("exploration_weights", [1, 1, 1], "a list of 2 numbers"),
         ("exploration_weights", [0, 0], "not all 0"),
@@ -60,8 +60,11 @@ def test_the_keywords_of_load_are_checked_too(tmp_path):
     [
         ({"exploration_decay": 0.9, "exploration_fraction": 0.1}, "Set one of them to None"),
         ({"exploration_initial_eps": 0.1, "exploration_final_eps": 0.5}, "at most exploration_initial_eps"),
-        ({"replay_buffer_class": ReplayBuffer, "n_steps": 3}, "would not reach your replay_buffer_class"),
-        ({"optimize_memory_usage": True, "n_steps": 3}, "1 when optimize_memory_usage"),
+        (
+            {"replay_buffer_class": type("Own", (ReplayBuffer,), {}), "n_steps": 3},
+            "would not reach your replay_buffer_class",
+        ),
+        ({**LEAN_BUFFER, "n_steps": 3}, "1 when optimize_memory_usage"),
         ({"buffer_size": 1e15}, "needs 16,000,000.0 GB"),
         ({"stop_when_solved": True}, "reward_threshold"),
         ({"mirror": True}, "mirror_symmetry"),
@@ -117,19 +120,19 @@ def test_a_symmetry_given_as_the_setting_is_used_and_saved(tmp_path):
     given = DoubleDQN("MlpPolicy", "CartPole-v1", mirror=symmetry, seed=0).learn(200)
     assert_same_state(given, of_env, exactly=True)
     given.save(tmp_path / "model")
-    assert [part.tolist() for part in DoubleDQN.load(tmp_path / "model", "CartPole-v1")._symmetry()] == symmetry
+    assert [part.tolist() for part in DoubleDQN.load(tmp_path / "model", "CartPole-v1")._mirror] == symmetry
     with pytest.raises(ValueError, match="does not rearrange the environment's 2 values and 3 actions"):
         DoubleDQN("MlpPolicy", "MountainCar-v0", mirror=symmetry)
     with pytest.raises(ValueError, match="The setting mirror has signs other than 1 and -1"):
         DoubleDQN("MlpPolicy", "CartPole-v1", mirror=[[0, 1, 2, 3], [0, 5, 1, 1], [1, 0]])
     given.mirror = [[0, 1, 2, 3], [1, 1, 1, 1], [0, 1]]
-    assert given.learn(100, reset_num_timesteps=False)._symmetry().actions.tolist() == [0, 1]
+    assert given.learn(100, reset_num_timesteps=False)._mirror.actions.tolist() == [0, 1]
 
 
 def test_the_mirror_is_the_outermost_wrappers_and_never_of_running_means():
     env = VecCheckNan(make_vec_env("Banana-v0"))
     env.mirror_symmetry = ([1, 0, *range(2, 37)], [2, 0.5, *[1] * 35], [1, 0, 2, 3])
-    assert DoubleDQN("MlpPolicy", env, mirror=True)._symmetry().actions.tolist() == [1, 0, 2, 3]
+    assert DoubleDQN("MlpPolicy", env, mirror=True)._mirror.actions.tolist() == [1, 0, 2, 3]
     with pytest.raises(ValueError, match="normalized observations"):
         DoubleDQN("MlpPolicy", gym.wrappers.NormalizeObservation(gym.make("Banana-v0")), mirror=True)
 
@@ -180,7 +183,9 @@ def test_a_time_limit_beyond_the_environments_own_gives_a_warning(limit, warns, 
 def test_a_gpu_that_auto_chose_in_place_of_the_fused_path_gives_one_warning(settings, warnings, recwarn):
     model = DoubleDQN("MlpPolicy", Scripted(), **settings)
     model.device = th.device("cuda")  # only the name: these tests run where there is no GPU
-    assert [choose_path(model)[0] for _ in range(2)] == [None, None]
+    for _ in range(2):
+        with model._engine.running(model):
+            assert model._engine.path.startswith("torch (")
     assert sum("device='auto' has chosen cuda" in str(warning.message) for warning in recwarn) == warnings
 
 

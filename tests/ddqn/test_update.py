@@ -29,7 +29,7 @@ def table_model(fused, *, done=False, timeout=False, **settings):
 
 def step(model):
     model.train(1, batch_size=4)
-    assert (model._engine is not None) == model.fused
+    assert (model._engine.path == "fused") == model.fused
     return model.logger.name_to_value["train/loss"], model.q_net.q_net[0].weight.grad.tolist()
 
 

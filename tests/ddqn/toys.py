@@ -50,3 +50,10 @@ def learned_state(model):
 def assert_same_state(first, second, exactly=False):
     tolerance = {"rtol": 0, "atol": 0} if exactly else {"rtol": 1e-3, "atol": 2e-6}
     th.testing.assert_close(learned_state(first), learned_state(second), **tolerance)
+
+
+def assert_paths_agree(fast, slow, path="fused"):
+    """``fast`` ran on a path whose description contains ``path``, ``slow`` in torch, and both learned the same."""
+    assert fast._engine.path == path if path == "fused" else path in fast._engine.path
+    assert slow._engine.path == "torch (fused=False)"
+    assert_same_state(fast, slow)

@@ -18,7 +18,7 @@ class Watch(BaseCallback):
         self.meddle, self.paths = meddle, set()
 
     def _on_step(self):
-        self.paths.add(self.model._path)
+        self.paths.add(self.model._engine.path)
         if self.meddle and self.num_timesteps == 50:
             self.meddle(self.model)
         return True
@@ -29,6 +29,7 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
     fast = make(short_episodes(env_id, n_envs), **settings).learn(90, watch)
     slow = make(short_episodes(env_id, n_envs), **settings, fused=False).learn(90, Watch(meddle))
     assert fast.replay_buffer.actions.tolist() == slow.replay_buffer.actions.tolist()
+    assert slow._engine.path == "torch (fused=False)"
     assert_same_state(fast, slow)
     assert fast.logger.name_to_value == pytest.approx(slow.logger.name_to_value, rel=1e-3, abs=1e-6)
     if fast.prioritized:
@@ -45,6 +46,7 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
         {"target_rule": "randomized", "net_arch": [9, 7, 5]},
         {"target_rule": "vanilla", "net_arch": []},
         {"gap_penalty": 0.7},
+        {"env_id": "FrozenLake-v1", "policy_kwargs": {"optimizer_class": th.optim.AdamW}},
         {"gap_penalty": 0.7, "n_atoms": 1, "prioritized": False},
         {"target_rule": "randomized", "n_atoms": 1, "noisy": False, "detach_target": False},
         {"n_envs": 3, "exploration_final_eps": 0.5, "net_arch": [7]},
@@ -82,10 +84,8 @@ class OwnLoss(Rainbow):
         ({"n_atoms": 1, "detach_target": False}, "detach_target=False with noisy"),
         ({"cls": OwnLoss}, "its own _loss"),
         ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "ReLU"),
-        ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "Adam"),
         ({"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "Adam"),
         ({"env": VecNormalize(short_episodes())}, "VecNormalize"),
-        ({"env": "FrozenLake-v1"}, "not vectors"),
     ],
 )
 def test_what_the_fast_path_does_not_know_runs_in_torch(settings, reason):

@@ -50,6 +50,7 @@ def test_everything_is_on_by_default():
         ({"noisy": False}, (1.0, 0.01)),
         ({"exploration_fraction": 0.2}, (1.0, 0.01)),
         ({"exploration_final_eps": 0.05}, (1.0, 0.05)),
+        ({"exploration_weights": [1, 2]}, (1.0, 0.01)),
         ({"exploration_initial_eps": 0.2}, (0.2, 0.01)),
         ({"exploration_initial_eps": 0.0, "noisy": False}, (0.0, 0.0)),
     ],
@@ -121,6 +122,12 @@ def test_beta_rises_to_one_and_stays_there_when_training_continues():
     assert [betas[step] for step in (10, 20, 40, 41)] == pytest.approx([0.4, 0.6, 1.0, 1.0])
 
 
+def test_a_new_beta_rises_from_there_over_the_length_of_the_first_run(tmp_path):
+    make().learn(40).save(tmp_path / "model")
+    model = Rainbow.load(tmp_path / "model", short_episodes(), priority_beta=0.2)
+    assert model.learn(20, reset_num_timesteps=False)._current_beta() == pytest.approx(0.6)
+
+
 @pytest.mark.parametrize("switches", SWITCHES)
 def test_a_saved_model_and_buffer_go_on_as_the_original_does(switches, tmp_path):
     model = make(**SWITCHES[switches], v_min=-3, v_max=20).learn(80)
@@ -152,12 +159,14 @@ def test_a_buffer_saved_without_priorities_gets_equal_ones(tmp_path):
     assert sorted(model._sample(40).indices) == list(range(40))
 
 
-@pytest.mark.parametrize("change", [{"dueling": False}, {"noisy": False}, {"n_atoms": 21}, {"v_max": 50}])
+@pytest.mark.parametrize(
+    "change", [{"dueling": False}, {"noisy": False}, {"n_atoms": 21}, {"v_max": 50}, {"noisy_sigma": 0.1}]
+)
 def test_loading_refuses_a_setting_that_the_weights_do_not_fit(change, tmp_path):
     make().save(tmp_path / "model")
     with pytest.raises(ValueError, match=f"{next(iter(change))} must be .*saved network"):
         Rainbow.load(tmp_path / "model", **change)
-    assert not Rainbow.load(tmp_path / "model", prioritized=False, noisy_sigma=0.1).prioritized
+    assert not Rainbow.load(tmp_path / "model", prioritized=False).prioritized
 
 
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -227,8 +236,9 @@ def test_settings_without_a_meaning_are_refused_with_the_reason(settings, messag
 
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("n_atoms", [1, 11])
-def test_a_nan_reward_stops_the_run_and_spares_the_priorities(fused, n_atoms):
-    model = make(Scripted(scores=[float("nan")]), n_atoms=n_atoms, fused=fused)
+def test_a_nan_loss_stops_the_run_and_spares_the_priorities(fused, n_atoms):
+    model = make(n_atoms=n_atoms, fused=fused).learn(20)
+    model.replay_buffer.rewards[:] = np.nan
     with pytest.raises(ValueError, match="loss is not finite"):
         model.learn(40)
     assert np.isfinite(model.replay_buffer.priorities.tree.total)

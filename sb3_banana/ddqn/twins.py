@@ -1,0 +1,64 @@
+"""What the compiled twins of ``DoubleDQN`` stand for. A test traces the torch path to prove that nothing is missing."""
+
+from typing import Any
+
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from torch import nn
+
+from sb3_banana.ddqn.replay import NStepDictReplayBuffer
+from sb3_banana.fused.layout import Layers
+from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Twins
+
+
+def named(home: str, names: str) -> tuple[str, ...]:
+    """``named("model.", "train _loss")`` gives the entries ``"model.train"`` and ``"model._loss"``."""
+    return tuple(home + name for name in names.split())
+
+
+def find_layers(network: Any) -> Layers | None:
+    """Those of SB3's ``QNetwork``."""
+    return Layers([], [list(network.q_net)]) if type(getattr(network, "q_net", None)) is nn.Sequential else None
+
+
+NETWORK = (
+    *named("layer.", "forward extract_features"),
+    *named("policy.", "set_training_mode"),
+    *named("sb3_banana.ddqn.policies:", "_set_mode"),
+    *named("stable_baselines3.common.policies:", "preprocess_obs"),
+    *named("stable_baselines3.common.preprocessing:", "preprocess_obs is_image_space"),
+    *named("torch.nn.functional:", "linear relu one_hot"),
+)
+GRADIENT = ("model._optimize", "optimizer.zero_grad", "torch.nn.utils:clip_grad_norm_")
+
+TWINS = Twins(
+    replace={
+        ACTING: (
+            *NETWORK,
+            *named("model.", "_greedy_actions"),
+            *named("policy.", "predict _predict obs_to_tensor"),
+            *named("layer.", "_predict"),
+            *named("stable_baselines3.common.policies:", "is_image_space maybe_transpose obs_as_tensor"),
+            *named("stable_baselines3.common.policies:", "is_vectorized_observation"),
+        ),
+        SAMPLING: (
+            *named("model.", "_sample"),
+            *named("buffer.", "sample _get_samples _normalize_obs _normalize_reward to_torch"),
+            *named("sb3_banana.ddqn.ddqn:", "mirror_half"),
+            *named("sb3_banana.ddqn.replay:", "transitions_at"),
+        ),
+        LOSS: (
+            *NETWORK,
+            *GRADIENT,
+            *named("model.", "_penalize_gaps _loss _q_and_targets _record_values"),
+            # These two still run, but they have to pass the twins' batches and networks on untouched.
+            *("sb3_banana.ddqn.ddqn:DoubleDQN.train", "sb3_banana.ddqn.targets:assign_roles"),
+            *named("sb3_banana.ddqn.targets:", "action_gaps td_target td_losses"),
+            *named("torch.nn.functional:", "mse_loss smooth_l1_loss"),
+        ),
+        OPTIMIZER: (*GRADIENT, "optimizer.step"),
+        TARGET_UPDATE: ("model._update_target", "sb3_banana.ddqn.ddqn:polyak_update"),
+    },
+    buffer_classes=(ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, NStepDictReplayBuffer),
+    find_layers=find_layers,
+    is_prioritized=lambda _: False,
+)

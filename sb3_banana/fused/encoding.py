@@ -1,0 +1,86 @@
+"""Turns observations of any space into rows of float32, as SB3's ``preprocess_obs`` and flattening extractors do."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+
+from sb3_banana.jit import compiled
+
+NOT_ONE_HOT = np.empty(0, np.int64)
+
+
+class Field(NamedTuple):
+    """A key of a Dict space or, with the key None, all of any other space."""
+
+    key: str | None
+    n_values: int  # in one observation, before it is encoded
+    start: int  # its first column in a row
+    choices: np.ndarray  # for each value that becomes a one-hot vector, the length of that
+    divisor: np.float32
+
+
+class Encoder:
+    """:param normalize_images: As in SB3's policies: whether pixels are divided by 255."""
+
+    def __init__(self, space: spaces.Space, normalize_images: bool) -> None:
+        self.fields: list[Field] = []
+        self.width = 0
+        part: Any
+        for key, part in parts_of(space).items():
+            is_one_hot = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
+            choices = np.ravel(getattr(part, "nvec", None) if part.shape else part.n) if is_one_hot else NOT_ONE_HOT
+            divisor = np.float32(255 if normalize_images and is_image_space(part) else 1)
+            self.fields.append(Field(key, math.prod(part.shape), self.width, choices.astype(np.int64), divisor))
+            self.width += get_flattened_obs_dim(part)
+
+    def arrays_of(self, observations: Any, count: int) -> Any:
+        """The arrays behind a batch of tensors. None unless they are ``count`` plain observations of the space."""
+        tensors = observations if isinstance(observations, dict) else {None: observations}
+        for field in self.fields:
+            tensor = tensors.get(field.key)
+            if not isinstance(tensor, th.Tensor) or tensor.requires_grad or tensor.numel() != count * field.n_values:
+                return None
+        return {key: tensor.numpy() for key, tensor in tensors.items()}
+
+    def encode(self, observations: Any, places: np.ndarray, rows: np.ndarray) -> None:
+        """Fill ``rows`` from the observations at ``places``, which count through all the leading axes."""
+        for key, n_values, start, choices, divisor in self.fields:
+            values = observations[key] if isinstance(observations, dict) else observations
+            _encode(values.reshape(-1, n_values), places, rows, start, choices, divisor)
+
+
+def parts_of(space: spaces.Space) -> dict[Any, spaces.Space]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
+
+
+def can_encode(space: spaces.Space) -> bool:
+    """Numba has no half or extended precision, and SB3 encodes only a flat MultiDiscrete."""
+    return all(
+        part.dtype is not None
+        and (part.dtype.kind in "biu" or part.dtype in (np.float32, np.float64))
+        and not (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1)
+        for part in parts_of(space).values()
+    )
+
+
+@compiled
+def _encode(
+    values: np.ndarray, places: np.ndarray, rows: np.ndarray, start: int, choices: np.ndarray, divisor: np.float32
+) -> None:
+    for i, place in enumerate(places):
+        if place >= len(values):  # compiled code checks no index by itself
+            raise ValueError("The environment's observations do not have the shape of its observation_space.")
+        source, row = values[place], rows[i, start:]
+        if len(choices) == 0:
+            for j in range(len(source)):
+                row[j] = np.float32(source[j]) / divisor
+        for j, count in enumerate(choices):
+            if not 0 <= source[j] < count:
+                raise ValueError("The environment gave a discrete observation outside its observation_space.")
+            row[:count] = 0
+            row[int(source[j])] = 1
+            row = row[count:]

@@ -1,0 +1,173 @@
+"""The twins of a model's methods: each has its method's name and arguments, and calls the compiled functions."""
+
+import math
+from functools import cache, partial
+from inspect import unwrap
+from operator import attrgetter, is_not
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_banana.fused import batches, losses, updates
+from sb3_banana.fused.binding import Binding
+from sb3_banana.fused.definitions import holders
+from sb3_banana.fused.encoding import Encoder
+from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET
+from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Learner, Twins, Verdict
+
+_stored = attrgetter("actions", "rewards", "dones", "timeouts")
+_grad = attrgetter("grad")
+
+
+class StandIn:
+    """What ``train`` gets as ``self``: the model, with twins in place of some of its methods.
+
+    So ``train`` runs as written and is the only loop, and the twins' batches never reach other code.
+    """
+
+    def __init__(self, model: Learner, **twins: Any) -> None:
+        vars(self).update(twins, _model=model)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+class CompiledMethods:
+    """The twins of the parts that ``verdict`` allows. ``twins`` maps each ``@twinned`` method to what runs for it."""
+
+    def __init__(self, model: Learner, declared: Twins, verdict: Verdict) -> None:
+        self.model, self.parts, self.is_prioritized = model, verdict.fused_parts, declared.is_prioritized
+        self.optimizer = model.policy.optimizer
+        self.binding = Binding(verdict, (model.q_net, model.q_net_target), self.optimizer)
+        self.tables, self.sizes = self.binding.tables, self.binding.sizes
+        # Whether code of the user's may run inside train(), and change the model after it has been checked.
+        self.runs_users_code = bool(verdict.obstacles) or not type(model).__module__.startswith("sb3_banana.")
+        if verdict.layout is not None:
+            layers, draws, atoms = verdict.layout
+            self.encoder = Encoder(model.observation_space, model.q_net.normalize_images)
+            self.network = np.array(layers), self.tables, np.array(atoms, np.float32), int(model.action_space.n)
+            gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
+            self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
+            self.envs, self.env_rows = np.arange(model.n_envs), np.empty((model.n_envs, self.encoder.width), np.float32)
+            # One for each size, and with or without weights. Making them anew for every update would take longer.
+            self.kept_batch = cache(lambda size, _: batches.empty_batch(size, self.encoder.width))
+            self.indices: np.ndarray | None = None  # of the newest batch, if it was drawn by priority
+
+        own = {ACTING: self._greedy_actions, OPTIMIZER: self._optimize, TARGET_UPDATE: self._update_target}
+        self.twins: dict[Any, Any] = {
+            self._defined(twin.__name__): twin for part, twin in own.items() if part in self.parts
+        }
+        if LOSS in self.parts:
+            self.twins[self._defined("train")] = partial(self._defined("train"), self._stand_in())
+
+    def _defined(self, name: str) -> Any:
+        """Our own method of this name, without its decorator. A subclass's may call it."""
+        ours = (holder for holder in holders(self.model, name) if holder.__module__.startswith("sb3_banana."))
+        return unwrap(vars(next(holder for holder in ours if isinstance(holder, type)))[name])
+
+    def _stand_in(self) -> StandIn:
+        methods = [self._sample, self._penalize_gaps, self._loss, self._optimize]
+        twins: dict[str, Any] = {method.__name__: method for method in methods}
+        if TARGET_UPDATE in self.parts:
+            twins["_update_target"] = self._update_target
+        if not self.runs_users_code:  # to a ReLU MLP the mode means nothing, and it takes long to set
+            twins["policy"] = SimpleNamespace(optimizer=self.optimizer, set_training_mode=lambda _: None)
+        return StandIn(self.model, q_net=self.model.q_net, q_net_target=self.model.q_net_target, **twins)
+
+    def _greedy_actions(self, observation: Any) -> np.ndarray:
+        model = self.model
+        if observation is not model._last_obs or not model._is_exploring:  # it may be anything, for either network
+            return self._defined("_greedy_actions")(model, observation)
+        if self.draws:
+            self._draw_noise(0)
+        actions = np.empty(len(self.envs), np.int64)
+        self.encoder.encode(observation, self.envs, self.env_rows)
+        losses.greedy_actions(*self.network, self.env_rows, self.gaussians, actions)
+        return actions
+
+    def _sample(self, batch_size: int) -> Any:
+        """A batch from the random numbers that SB3 would draw, or SB3's samples if they are too unusual for one."""
+        model, buffer, prioritized = self.model, self.model.replay_buffer, self.is_prioritized(self.model)
+        if SAMPLING not in self.parts:
+            samples = model._sample(batch_size)
+            self.indices = samples.indices if prioritized else None
+            return batches.from_samples(samples, self.encoder, model.gamma, prioritized) or samples
+        batch, places = self.kept_batch(batch_size, prioritized), np.zeros((2, batch_size), np.int64)
+        if prioritized:
+            self.indices, batch[-1][:] = model._draw_by_priority(batch_size)
+            places[:] = np.divmod(self.indices, buffer.n_envs)
+        else:
+            self.indices, places[0] = None, np.random.randint(0, buffer.size(), batch_size)
+            if buffer.n_envs > 1:  # with one choice, NumPy would draw nothing
+                places[1] = np.random.randint(0, buffer.n_envs, batch_size)
+        n_steps, gamma = getattr(buffer, "n_steps", 1), float(getattr(buffer, "gamma", model.gamma))
+        batches.gather(batch, _stored(buffer), places, (buffer.pos - 1) % buffer.buffer_size, n_steps, gamma)
+        self.encoder.encode(buffer.observations, places[0], batch[0])
+        self.encoder.encode(buffer.next_observations, places[1], batch[0][batch_size:])
+        if model._mirror:
+            batches.mirror_half(batch, *model._mirror)
+        return batch
+
+    def _penalize_gaps(self, batch: Any) -> Any:
+        if type(batch) is not tuple:
+            return self.model._penalize_gaps(batch)
+        self._follow_users_changes()
+        losses.penalize_gaps(*self.network, batch, self.gaussians, float(self.model.gap_penalty))
+        return batch
+
+    def _loss(self, batch: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> Any:
+        """Unlike its method, this writes the gradient at once, and returns the loss as a NumPy number."""
+        model, online, gradients = self.model, self.binding.online, self.binding.gradients
+        if type(batch) is not tuple:
+            return model._loss(batch, selector, evaluator)
+        self._follow_users_changes()
+        if any(map(is_not, map(_grad, online), gradients)):  # where optimizers and callbacks look for them
+            for parameter, gradient in zip(online, gradients, strict=True):
+                parameter.grad = gradient
+        if self.draws:
+            self._draw_noise(*((0, 2) if evaluator is selector else (0, 1, 2)))
+        errors = np.empty(len(batch[1]), np.float32)
+        roles = ONLINE if selector is model.q_net else TARGET, ONLINE if evaluator is model.q_net else TARGET
+        through_next = evaluator is model.q_net and not model.detach_target
+        loss, q_mean, td_error = losses.loss_and_gradient(
+            *self.network, batch, self.gaussians, *roles, through_next, model.loss == "huber", errors
+        )
+        if self.indices is not None and math.isfinite(loss):
+            model._update_priorities(self.indices, errors)
+        model.logger.record_mean("train/q_mean", q_mean)
+        model.logger.record_mean("train/td_error", td_error)
+        return np.float64(loss)
+
+    def _optimize(self, loss: Any) -> None:
+        tables = self.tables
+        if isinstance(loss, th.Tensor):  # a weight that it does not depend on gets no gradient, and is skipped
+            for parameter in self.binding.online:
+                parameter.grad = None
+            loss.backward()
+            self._follow_users_changes()
+            tables = tables.copy()
+            tables[GRADIENT] = [0 if grad is None else grad.data_ptr() for grad in map(_grad, self.binding.online)]
+        if self.model.max_grad_norm is not None:
+            updates.clip_gradient(tables, self.sizes, float(self.model.max_grad_norm))
+        if OPTIMIZER not in self.parts:
+            self.optimizer.step()
+            return
+        adam = self.optimizer.param_groups[0]
+        updates.adam_step(
+            tables, self.sizes, *map(float, (adam["lr"], *adam["betas"], adam["eps"], adam["weight_decay"]))
+        )
+
+    def _update_target(self) -> None:
+        self._follow_users_changes()
+        updates.soft_update(self.tables, self.sizes, float(self.model.tau))
+
+    def _follow_users_changes(self) -> None:
+        if self.runs_users_code and not self.binding.follow_tensors():
+            raise ValueError("A tensor has changed its shape or type in the middle of an update. Set fused=False.")
+
+    def _draw_noise(self, *passes: int) -> None:
+        for index in passes:
+            for stream in self.draws[index]:
+                stream.normal_()

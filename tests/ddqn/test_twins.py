@@ -1,0 +1,103 @@
+"""The tables of what the twins replace are complete: a trace of the torch path finds nothing that they lack."""
+
+import inspect
+import sys
+
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_banana import DoubleDQN, Rainbow
+from sb3_banana.fused.definitions import HASHES, holders
+from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, functions_of
+from tests.ddqn.test_fused import SPACES
+from tests.ddqn.toys import Scripted
+
+WATCHED = ("sb3_banana.", "stable_baselines3.", "torch.nn.functional")
+# The twins call these too, or they compute nothing. What they call is not traced.
+SHARED = {"twin_of", "_draw_by_priority", "_update_priorities", "size", "logger", "record_mean", "device", "is_plain"}
+SHARED |= {"is_vectorized_observation", "maybe_transpose"}  # for an observation from the model's own env
+
+
+def traced(call):
+    """The watched functions that run during ``call``, as their code and their caller's globals."""
+    found, inside = set(), []
+
+    def note(frame, event, _):
+        code = frame.f_code
+        if event == "return" and inside and inside[-1] is frame:
+            inside.pop()
+        elif event == "call" and not inside and frame.f_globals.get("__name__", "").startswith(WATCHED):
+            if code.co_name in SHARED:
+                inside.append(frame)
+            elif not code.co_flags & inspect.CO_NESTED:  # a nested function is part of its parent's source
+                found.add((code, frame.f_back.f_globals["__name__"]))
+
+    sys.setprofile(note)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return {(code, caller) for code, caller in found if not code.co_name.startswith("<")}
+
+
+def missing(model, part, entries):
+    batch = model._sample(4)
+    loss = lambda: model._loss(model._penalize_gaps(batch), model.q_net, model.q_net_target)  # noqa: E731
+    ready = loss()
+    calls = {
+        ACTING: lambda: model._greedy_actions(model._last_obs),
+        SAMPLING: lambda: model._sample(4),
+        LOSS: lambda: (model.policy.set_training_mode(not model.policy.training), model._optimize(loss())),
+        OPTIMIZER: lambda: model._optimize(ready),
+        TARGET_UPDATE: model._update_target,
+    }
+    declared = {}
+    for owner, name in functions_of(model, entries):
+        for holder in holders(owner, name):
+            function = inspect.unwrap(getattr(holder, name))
+            declared.setdefault(getattr(function, "__code__", None), set()).add(holder)
+    found = traced(calls[part])
+    assert found
+    return sorted(
+        f"{caller}:{code.co_name}"
+        for code, caller in found
+        # A function that its caller has imported by name can be patched there, so the table must name that module.
+        if code not in declared
+        or (code.co_name in vars(sys.modules[caller]) and sys.modules[caller] not in declared[code])
+    )
+
+
+def trained(cls, space=None, **settings):
+    env = make_vec_env(lambda: Scripted(observation_space=space)) if space else "Banana-v0"
+    policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
+    return cls(policy, env, fused=False, buffer_size=50, gap_penalty=0.5, max_grad_norm=1, **settings).learn(20)
+
+
+@pytest.mark.parametrize(
+    ("cls", "settings"),
+    [
+        (DoubleDQN, {"mirror": True}),
+        (DoubleDQN, {"n_steps": 3, "loss": "huber", "policy_kwargs": {"optimizer_class": th.optim.AdamW}}),
+        (DoubleDQN, {"space": SPACES["Dict"]}),
+        (DoubleDQN, {"space": SPACES["Dict"], "n_steps": 3}),
+        (DoubleDQN, {"space": SPACES["image"]}),
+        (Rainbow, {"mirror": True}),
+        (Rainbow, {"mirror": True, "prioritized": False, "n_atoms": 1}),
+        (Rainbow, {"space": SPACES["MultiDiscrete"], "noisy": False}),
+    ],
+)
+def test_every_function_of_the_torch_path_is_in_its_parts_table(cls, settings):
+    model = trained(cls, **settings)
+    for part, entries in cls._twins.replace.items():
+        assert missing(model, part, entries) == [], part
+
+
+def test_the_trace_finds_a_function_that_a_table_lacks():
+    entries = tuple(entry for entry in DoubleDQN._twins.replace[LOSS] if not entry.endswith("td_target"))
+    assert missing(trained(DoubleDQN), LOSS, entries) == ["sb3_banana.ddqn.ddqn:td_target"]
+
+
+def test_only_our_own_functions_are_hashed():
+    assert all(key.startswith("sb3_banana.") for key in HASHES)
