@@ -1,4 +1,4 @@
-# The highest scores that we found within 15 minutes of one core. docs/records.md has the results.
+# The highest scores that we found within 15 minutes of one core. docs/results.md has the results.
 # python -m rl_zoo3.train --algo ddqn --env BananaMemory-v0 -conf ddqn-best.yml
 
 Banana-v0: &best

@@ -1,4 +1,4 @@
-# Solves the plain task as early as possible. docs/records.md has the results.
+# Solves the plain task as early as possible. docs/results.md has the results.
 # python -m rl_zoo3.train --algo ddqn --env Banana-v0 -conf ddqn-fast.yml
 
 Banana-v0:

@@ -1,5 +1,5 @@
 # python -m rl_zoo3.train --algo ddqn --env Banana-v0
-# docs/algorithm.md explains every setting. Those under Banana-v0 are the defaults of the class, but for predict_with.
+# docs/algorithms.md explains every setting. Those under Banana-v0 are the defaults of the class, but for predict_with.
 
 Banana-v0: &banana
   n_timesteps: 600000 # environment steps: 2,000 episodes of 300
@@ -41,7 +41,7 @@ BananaMemory-v0:
   # Forward, backward, left, right. With equal weights, about one seed in four first learns to drive backward.
   exploration_weights: [4, 0, 1, 1]
 
-# From the camera, on one core. docs/pixels.md gives the reasons, and docs/records.md the results.
+# From the camera, on one core. docs/training.md gives the reasons, and docs/results.md the results.
 VisualBanana-v0:
   n_timesteps: 2400000 # environment steps: 8,000 episodes
   n_envs: 16 # they share a forward pass
@@ -71,7 +71,7 @@ VisualBanana-v0:
   exploration_decay: 0.975 # per finished episode
   exploration_final_eps: 0.01
 
-# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/tasks.md has the results.
+# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/results.md has the results.
 CartPole-v1:
   n_timesteps: 50000
   policy: MlpPolicy

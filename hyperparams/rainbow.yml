@@ -1,5 +1,5 @@
 # python -m rl_zoo3.train --algo rainbow --env Banana-v0
-# docs/rainbow.md explains the switches. The other settings are those of ddqn.yml.
+# docs/algorithms.md explains the switches. The other settings are those of ddqn.yml.
 
 Banana-v0: &banana
   n_timesteps: 200100 # environment steps: 667 episodes of 300
@@ -60,7 +60,7 @@ VisualBanana-v0:
   learning_starts: 4800
   exploration_decay: 0.975
 
-# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/tasks.md has the results.
+# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/results.md has the results.
 CartPole-v1: &small
   n_timesteps: 50000
   policy: MlpPolicy

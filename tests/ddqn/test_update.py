@@ -128,8 +128,8 @@ def test_stock_settings_with_the_vanilla_rule_give_stock_dqns_run(fused):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_before_it_harms_the_weights(fused):
-    model = DoubleDQN("MlpPolicy", Scripted(scores=[np.nan]), fused=fused, seed=0)
-    with pytest.raises(ValueError, match=r"loss is not finite \(nan\) at step 68.*learning_rate"):
+    model = DoubleDQN("MlpPolicy", Scripted(scores=[1e30]), fused=fused, seed=0)
+    with pytest.raises(ValueError, match=r"loss is not finite \(inf\) at step 68.*learning_rate"):
         model.learn(200)
     assert all(parameter.isfinite().all() for parameter in model.policy.parameters())
 
