@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
     from sb3_banana.rainbow import Rainbow
     from sb3_banana.zoo import register_with_zoo
+    from sb3_banana.zoo.builder import make_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "import_checkpoint",
     "load_pretrained",
     "make_env",
+    "make_model",
     "plot",
     "record_video",
     "register_with_zoo",
@@ -41,6 +43,7 @@ _HOMES = {
     "import_checkpoint": "sb3_banana.agents.checkpoints",
     "load_pretrained": "sb3_banana.agents.pretrained",
     "make_env": "sb3_banana.agents.environment",
+    "make_model": "sb3_banana.zoo.builder",
     "plot": "sb3_banana.analysis.plotting",
     "record_video": "sb3_banana.analysis.recording",
     "register_with_zoo": "sb3_banana.zoo",

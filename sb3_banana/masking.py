@@ -9,10 +9,10 @@ _SECRET_NAME = re.compile(
     r"|(^|[-_])(auth|authorization|pass|pwd)$",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s]+(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)(?!\d+/)\S+(?=@)")
 # As in `api_key:'abc'` on Zoo's command line, `{"api_key": "abc"}`, or `?password=abc` in a URL.
 _NAME_BEFORE_VALUE = re.compile(r"""(?<![\w-])([\w-]+)["']?[:=]\s*""")
-_VALUE = re.compile(r"""[rb]?(["']).*?(?<!\\)\1|[^\s,;&)}"']+""")
+_VALUE = re.compile(r"""[rb]?(["']).*?(?<!\\)\1|\w*[(\[{].*|[^\s,;&)}"']+""")
 
 
 def is_secret(name: object, value: object) -> bool:

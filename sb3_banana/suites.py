@@ -7,6 +7,8 @@ from importlib import import_module, util
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from sb3_banana.checks import import_by_name
+
 # A pattern for an environment's id or entry point, with the modules that it needs and the packages that hold them.
 NEEDS = {
     r"gymnasium\.envs\.box2d": {"Box2D": "box2d"},
@@ -25,7 +27,7 @@ def find_spec(env_id: str, gym_packages: Iterable[str] = ()) -> EnvSpec:
     """
     module, _, env_id = env_id.rpartition(":")  # Gymnasium's way of naming such a module
     for name in filter(None, [*gym_packages, module]):
-        import_module(name)
+        import_by_name("package of environments", f"{name}:")
     if env_id.startswith("MinAtar/"):
         register_minatar()
     if env_id not in gym.registry:

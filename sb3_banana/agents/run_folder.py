@@ -1,4 +1,4 @@
-"""Where Zoo and a sweep put the files of a run. Nothing here executes what a file holds."""
+"""Where Zoo and a sweep put the files of a run. Reading them runs no stored code, unless that is asked for."""
 
 import warnings
 from dataclasses import dataclass
@@ -15,9 +15,12 @@ class RunFolder:
     """A folder such as ``logs/ddqn/Banana-v0_1``. Any of its files may be missing.
 
     The models lie in the folder itself, and Zoo's records in a subfolder that is named after the environment.
+
+    :param is_trusted: Build the Python objects in ``args`` and ``config``, as Zoo does. That can run any code.
     """
 
     path: Path
+    is_trusted: bool = False
 
     @classmethod
     def all_below(cls, folder: Path) -> list["RunFolder"]:
@@ -27,23 +30,30 @@ class RunFolder:
     @property
     def args(self) -> dict[str, Any]:
         """The flags of Zoo's command. Empty if the folder has no record of them."""
-        return _read_yaml(self._record("args.yml"))
+        return self._read("args.yml")
 
     @property
     def config(self) -> dict[str, Any]:
         """The run's entry of settings. Empty if the folder has no record of it."""
-        return _read_yaml(self._record("config.yml"))
+        return self._read("config.yml")
 
     @property
     def statistics(self) -> Path | None:
         """The pickle of the run's ``VecNormalize``, if there is one."""
-        return self._record("vecnormalize.pkl")
+        return self.path_for_statistics if self.path_for_statistics.is_file() else None
 
     @property
     def final_model(self) -> Path | None:
         """The zip that is saved when the run ends, if there is one."""
-        args = self._record("args.yml")
-        return path if args and (path := self.path / f"{args.parent.name}.zip").is_file() else None
+        return self.path_for_final_model if self.path_for_final_model.is_file() else None
+
+    @property
+    def path_for_statistics(self) -> Path:
+        return self._records / "vecnormalize.pkl"
+
+    @property
+    def path_for_final_model(self) -> Path:
+        return self.path / f"{self._records.name}.zip"
 
     @property
     def rolling_checkpoint(self) -> Path:
@@ -75,9 +85,20 @@ class RunFolder:
         """One for each of the run's environments."""
         return sorted(path for path in self.path.glob(MONITOR_FILES) if not path.name.startswith("."))
 
-    def _record(self, name: str) -> Path | None:
-        paths = list(self.path.glob(f"*/{name}"))
-        return paths[0] if len(paths) == 1 else None
+    @property
+    def _records(self) -> Path:
+        found = list(self.path.glob("*/args.yml"))
+        return found[0].parent if len(found) == 1 else self.path / "no records"
+
+    def _read(self, name: str) -> dict[str, Any]:
+        path, loader = self._records / name, yaml.UnsafeLoader if self.is_trusted else _DataLoader
+        try:
+            content = (path.is_file() and yaml.load(path.read_bytes(), loader)) or {}
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is not valid YAML: {error}") from error
+        if not isinstance(content, dict):
+            raise ValueError(f"{path} does not hold Zoo's settings.")
+        return dict(content)
 
 
 @dataclass(frozen=True)
@@ -159,13 +180,3 @@ class _DataLoader(yaml.SafeLoader):
 
 
 _DataLoader.add_multi_constructor("tag:yaml.org,2002:python/", _DataLoader.construct_python)
-
-
-def _read_yaml(path: Path | None) -> dict[str, Any]:
-    try:
-        content = {} if path is None else yaml.load(path.read_bytes(), _DataLoader) or {}
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not valid YAML: {error}") from error
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} does not hold Zoo's settings.")
-    return content

@@ -92,14 +92,16 @@ def sweep(
     _check_zoo_arguments(zoo_arguments)
     from filelock import FileLock, Timeout
 
+    from sb3_banana.agents.run_folder import SweepFolder
     from sb3_banana.analysis.comparison import group_runs
-    from sb3_banana.zoo.commands import banana_command
+    from sb3_banana.zoo.commands import python_command
     from sb3_banana.zoo.sweep import Sweep
 
-    setting = Sweep(folder, algo, env_id, conf, zoo_arguments)
+    layout = SweepFolder(folder)
+    setting = Sweep(layout, algo, env_id, conf, zoo_arguments)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(folder / ".lock", timeout=0):
+        with FileLock(layout.lock, timeout=0):
             setting = setting.with_recorded_settings()
             setting.claim_folder()
             if setting.conf != conf:
@@ -107,19 +109,19 @@ def sweep(
                     f"{algo}.yml has changed since this sweep began. It keeps its earlier settings, which are in "
                     f"{setting.conf}. For the new ones, choose another folder with -f."
                 )
-            if finished := [seed for seed in chosen if setting.is_finished(seed)]:
+            if finished := [seed for seed in chosen if layout.is_finished(seed)]:
                 click.echo(f"Skipping finished seeds: {', '.join(map(str, finished))}")
-            _train(setting, [seed for seed in chosen if not setting.is_finished(seed)], jobs or _cores())
+            _train(setting, [seed for seed in chosen if not layout.is_finished(seed)], jobs or _cores())
     except Timeout:
         raise ValueError(f"Another sweep is running in {folder}. Wait for it, or choose another folder.") from None
-    if unfinished := [str(seed) for seed in chosen if not setting.is_finished(seed)]:
+    if unfinished := [str(seed) for seed in chosen if not layout.is_finished(seed)]:
         raise ValueError(f"Seeds that did not finish: {', '.join(unfinished)}. The same command runs them again.")
     with plain_warnings():
         try:
-            print_summary(group_runs(f"{algo}={setting.logs(seed)}" for seed in chosen))
+            print_summary(group_runs(f"{algo}={layout.logs(seed)}" for seed in chosen))
         except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
             click.echo(nothing_to_report)
-    click.echo(f"For the curves: {banana_command('plot', folder)}")
+    click.echo(f"For the curves: {python_command('sb3_banana', 'plot', folder)}")
 
 
 def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:
@@ -138,25 +140,22 @@ def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:
 
 
 def _train(setting: "Sweep", seeds: list[int], jobs: int) -> None:
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from sb3_banana.progress import showing_progress
     from sb3_banana.zoo.sweep import train_seeds
 
     if not seeds:
         return
-    click.echo(f"Seeds to train: {len(seeds)}, {min(jobs, len(seeds))} at a time, in {setting.folder}")
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    click.echo(f"Seeds to train: {len(seeds)}, {min(jobs, len(seeds))} at a time, in {setting.folder.path}")
     ended = []
 
     def on_end(seed: int, failure: str | None) -> None:
         ended.append(seed)
-        console.print(f"Seed {seed} failed: {failure} (see {setting.output(seed)})" if failure else f"Seed {seed} done")
+        outcome = f"failed: {failure} (see {setting.folder.output(seed)})" if failure else "done"
+        print(f"Seed {seed} {outcome}", flush=True)
 
     def on_tick(running: list[int]) -> None:
-        if console.is_terminal:
-            progress.update(bar, completed=len(ended) + sum(map(setting.fraction_done, running)))
+        if not bar.disable:
+            bar.update(len(ended) + sum(map(setting.fraction_done, running)) - bar.n)
 
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Training", total=len(seeds))
+    with showing_progress(len(seeds), "Training") as bar:
         train_seeds(setting, seeds, jobs, on_end, on_tick)

@@ -1,7 +1,16 @@
 """Registration with RL Zoo: the only package that touches Zoo's internals.
 
-No module here imports Zoo at its top. Importing Zoo runs the start-up hook, which imports this package.
+Importing Zoo runs the start-up hook, which imports this package. So nothing here imports Zoo at its top, except for
+the modules that are first needed once a run has begun.
 """
+
+from functools import wraps
+from typing import Any
+
+import gymnasium as gym
+
+from sb3_banana.checks import ALGORITHMS, algorithms
+from sb3_banana.suites import register_minatar
 
 
 def register_with_zoo() -> None:
@@ -14,12 +23,32 @@ def register_with_zoo() -> None:
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
 
-    from sb3_banana.zoo.extras import register_missing_game
     from sb3_banana.zoo.search import SEARCH_SPACES
-    from sb3_banana.zoo.wraps import OUR_ALGOS, wrap_manager
 
-    ALGOS.update(OUR_ALGOS)
+    ALGOS.update(algorithms())
     for algo, (sampler, converter) in SEARCH_SPACES.items():
         HYPERPARAMS_SAMPLER[algo], HYPERPARAMS_CONVERTER[algo] = sampler, converter
-    wrap_manager(ExperimentManager)
-    register_missing_game(OUR_ALGOS)
+    register_minatar()  # Zoo looks --env up before any code of ours runs
+    _hand_our_runs_to_our_manager(ExperimentManager)
+
+
+def is_our_run(algo: str, env_id: str) -> bool:
+    return algo in ALGORITHMS or str(getattr(gym.registry.get(env_id), "entry_point", "")).startswith("sb3_banana.")
+
+
+def _hand_our_runs_to_our_manager(zoo_manager: type[Any]) -> None:
+    """Zoo's scripts make their manager themselves, so it changes its class once it knows the run. Others keep Zoo's."""
+    zoo_init = zoo_manager.__init__
+
+    @wraps(zoo_init)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        zoo_init(self, *args, **kwargs)
+        if is_our_run(self.algo, self.env_name.gym_id):
+            from sb3_banana.zoo.manager import Manager
+
+            own = type(self)  # Zoo's class, or a user's subclass, whose overrides come before ours
+            if not issubclass(own, Manager):
+                self.__class__ = Manager if own is zoo_manager else type(own.__name__, (own, Manager), {})
+
+    if not hasattr(zoo_init, "__wrapped__"):
+        zoo_manager.__init__ = init

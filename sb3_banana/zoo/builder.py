@@ -1,51 +1,156 @@
-"""Making the model of a Zoo run: with the user's own class, and on the CPU where that is faster."""
+"""From an entry of settings to a model: the steps that Zoo's runs share with ``make_model``, and that function."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+import gymnasium as gym
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from sb3_banana.checks import refuse
+from sb3_banana.checks import ALGORITHMS, algorithms, choice, class_by_name, refuse
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.acceleration import prefers_cpu
-from sb3_banana.ddqn.saving import import_class
+from sb3_banana.ddqn.env_record import EnvRecord
+from sb3_banana.ddqn.vec_env import LeanVecEnv
+from sb3_banana.suites import find_spec
+from sb3_banana.zoo import config
+from sb3_banana.zoo.parsing import Entry, parse_values, with_objects
+
+Model = TypeVar("Model", bound=BaseAlgorithm)
 
 
-@dataclass(frozen=True)
-class ModelBuilder:
-    """Stands in for ``base`` in Zoo's table of algorithms while Zoo makes or loads a model."""
-
-    base: type[DoubleDQN]
-
-    def __call__(self, algorithm_class: str | None = None, **settings: Any) -> DoubleDQN:
-        model = _on_best_device(resolve_class(algorithm_class, self.base), **settings)
-        model.algorithm_class = algorithm_class
-        return model
-
-    def load(self, path: str, **settings: Any) -> DoubleDQN:
-        return _on_best_device(partial(self.base.load, path), **settings)  # `load` knows algorithm_class
+def algorithm_of(entry: Entry, base: type[Model]) -> type[Model]:
+    """The class that the entry's ``algorithm_class`` names, or else ``base``."""
+    name = entry.get("algorithm_class")
+    return class_by_name("algorithm_class", name, base) if name is not None and issubclass(base, DoubleDQN) else base
 
 
-def resolve_class(name: str | None, base: type[DoubleDQN]) -> type[DoubleDQN]:
-    """The class that the setting ``algorithm_class`` names, or ``base`` without one."""
-    if name is None:
-        return base
-    if not isinstance(name, str) or "." not in name:
-        refuse("algorithm_class", name, "a module and a class in it, such as my_variant.MyDQN for my_variant.py")
-    found = import_class(name)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        refuse("algorithm_class", name, f"a subclass of {base.__name__}, which --algo has chosen")
-    return found
+def wrap_single_env(env: gym.Env, entry: Entry) -> gym.Env:
+    """Put the entry's wrappers around one environment and its ``Monitor``, for training and evaluation alike."""
+    from rl_zoo3.utils import get_wrapper_class
+
+    wrapper = get_wrapper_class(entry)
+    return env if wrapper is None else wrapper(env)
 
 
-def _on_best_device(make: Callable[..., DoubleDQN], device: Any, **settings: Any) -> DoubleDQN:
+def on_best_device(make: Callable[..., Model], device: th.device | str = "auto") -> Model:
+    """Call ``make(device=...)``. Under ``"auto"``, a model that is faster on the CPU than on a GPU stays there."""
     gpu = get_device(device) if device == "auto" and get_device(device).type != "cpu" else None
-    model = make(device="cpu" if gpu else device, **settings)
-    if gpu and not prefers_cpu(model):
+    model = make(device="cpu" if gpu else device)
+    if gpu and not (isinstance(model, DoubleDQN) and prefers_cpu(model)):
         del model  # so that two replay buffers never exist at once
-        model = make(device=gpu, **settings)
+        model = make(device=gpu)
     elif gpu and model.verbose > 0:
-        print(f"Staying on the CPU, where this network has the fused update path. For the GPU, pass --device {gpu}.")
+        print(
+            f"Staying on the CPU, where this network has the fused update path. For the GPU, set device {gpu}."
+        )
     return model
+
+
+def make_model(
+    env: str | gym.Env | VecEnv, algo: str = "ddqn", conf: str | Path | None = None, **settings: Any
+) -> DoubleDQN:
+    """Build a model with the settings that Zoo would train it with: the task's own entry, or else ``default``.
+
+    :param env: An id, a Gymnasium environment or an SB3 ``VecEnv``. One that you have wrapped is another task than
+        its id says, and gets our ``default`` entry. An environment is never copied: where the entry was written for
+        more or fewer of them, ``train_freq`` is scaled to give as many gradient steps for each environment step.
+    :param algo: ``"ddqn"`` or ``"rainbow"``.
+    :param conf: Your own YAML file, or the name of a preset such as ``"ddqn-fast.yml"``.
+    :param settings: Changes to the entry, such as ``gamma=0.9``, and ``seed``, ``verbose``, ``device`` or
+        ``tensorboard_log``. The number of steps and any callbacks go to ``learn``.
+    """
+    base = algorithms()[choice("algo", algo, ALGORITHMS)]
+    flags = {name: settings.pop(name) for name in config.ZOO_FLAGS.keys() & settings.keys()}
+    given = None if isinstance(env, str) else _record_of(env)
+    env_id = find_spec(env).id if isinstance(env, str) else given and given.env_id
+    is_altered = conf is None and given is not None and given.wrapper_names
+    name, entry = config.read_entry(str(conf or config.PRESETS / f"{algo}.yml"), None if is_altered else env_id)
+    changes = parse_values({key: value for key, value in settings.items() if key != "env_kwargs"})
+    entry = config.merge(config.merge(entry, changes), {"env_kwargs": settings.get("env_kwargs") or {}})
+    algorithm = algorithm_of(entry, base)
+    config.check_entry(entry, algorithm, required=["policy"])
+    if "n_timesteps" in settings or entry.get("callback"):
+        raise ValueError("n_timesteps and callback are not settings of a model. Give them to its learn().")
+    if flags.get("verbose"):
+        print(f"Using the entry `{name}` of {conf or f'{algo}.yml'}")
+
+    entry = with_objects(entry)
+    if given is not None:
+        _check_given_env(env, given, entry, f"The entry `{name}`, with your settings,")
+    envs = _wrap_vec_env(_make_vec_env(env, entry, flags.get("seed")), entry)
+    if settings.get("n_envs", envs.num_envs) != envs.num_envs:
+        refuse("n_envs", settings["n_envs"], f"{envs.num_envs} for the environment that you gave (or give its id)")
+    arguments = _arguments_for_model(entry)
+    if not settings.keys() & {"train_freq", "gradient_steps"}:
+        arguments |= _same_pace(entry, envs.num_envs)
+    device = flags.pop("device", "auto")
+    return on_best_device(partial(algorithm, env=envs, **arguments, **flags), device)
+
+
+def _record_of(env: gym.Env | VecEnv) -> EnvRecord:
+    record = EnvRecord()
+    record.adopt(DoubleDQN._wrap_env(env))
+    return record
+
+
+def _check_given_env(env: object, record: EnvRecord, entry: Entry, subject: str) -> None:
+    """Refuse those settings that could only be obeyed in making the environment."""
+    options = entry.get("env_kwargs", {})
+    if unmet := {name: value for name, value in options.items() if (record.env_kwargs or {}).get(name, ...) != value}:
+        raise ValueError(f"{subject} needs an environment made with {unmet}. Make it so, or give its id instead.")
+    for name in ("env_wrapper", "monitor_kwargs"):
+        if entry.get(name) and isinstance(env, VecEnv):
+            raise ValueError(f"{subject} has a {name}, which a VecEnv cannot take. Give the id, or pass {name}=None.")
+
+
+def _make_vec_env(env: str | gym.Env | VecEnv, entry: Entry, seed: int | None) -> VecEnv:
+    if isinstance(env, VecEnv):
+        return env
+    return make_vec_env(
+        partial(find_spec(env).make, **entry.get("env_kwargs", {})) if isinstance(env, str) else lambda: env,
+        n_envs=(entry.get("n_envs") or 1) if isinstance(env, str) else 1,
+        seed=seed,
+        wrapper_class=partial(wrap_single_env, entry=entry),
+        vec_env_cls=LeanVecEnv,
+        monitor_kwargs=entry.get("monitor_kwargs"),
+    )
+
+
+def _wrap_vec_env(envs: VecEnv, entry: Entry) -> VecEnv:
+    """In the order of Zoo's ``create_envs``."""
+    from rl_zoo3.utils import get_wrapper_class
+
+    wrapper: Any = get_wrapper_class(entry, "vec_env_wrapper")
+    envs = envs if wrapper is None else wrapper(envs)
+    if (normalize := entry.get("normalize")) or normalize == {}:
+        discount = {"gamma": entry["gamma"]} if "gamma" in entry else {}
+        envs = VecNormalize(envs, **({} if normalize is True else normalize) | discount)
+    return VecFrameStack(envs, entry["frame_stack"]) if entry.get("frame_stack") else envs
+
+
+def _arguments_for_model(entry: Entry) -> Entry:
+    from rl_zoo3.utils import linear_schedule
+
+    arguments = {name: value for name, value in entry.items() if name not in (*config.ZOO_KEYS, "algorithm_class")}
+    if isinstance(rate := entry.get("learning_rate"), str):
+        arguments["learning_rate"] = linear_schedule(rate.removeprefix("lin_"))
+    if isinstance(policy := entry["policy"], str) and "." in policy:
+        arguments["policy"] = class_by_name("policy", policy, BasePolicy)  # type: ignore[type-abstract]
+    return arguments
+
+
+def _same_pace(entry: Entry, n_envs: int) -> Entry:
+    """``train_freq`` counts steps of all environments together, so its meaning depends on their number."""
+    planned, every, updates = entry.get("n_envs") or 1, entry.get("train_freq", 4), entry.get("gradient_steps", 1)
+    if not isinstance(every, int) or updates < 0:  # counted in episodes, or one update for each environment step
+        return {}
+    common = math.gcd(every * planned, n_envs)
+    return {"train_freq": every * planned // common, "gradient_steps": updates * n_envs // common}

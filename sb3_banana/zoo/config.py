@@ -1,20 +1,19 @@
 """Finding, reading and checking the YAML file that holds a run's settings."""
 
-import difflib
 import inspect
 import re
+from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import yaml
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_banana.checks import refuse, whole_number
+from sb3_banana.checks import refuse, refuse_unknown, whole_number
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.zoo.policy_kwargs import POLICY_EXAMPLES, policy_advice
-
-Entry = dict[str, Any]
+from sb3_banana.zoo.parsing import NUMBER, POLICY_EXAMPLES, Entry, parse_values, policy_advice
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the folder inside the package. A checkout holds it beside the package, where edits take effect at once.
@@ -26,7 +25,6 @@ OPTIONAL_ZOO_KEYS = ("env_wrapper", "vec_env_wrapper", "callback")
 ZOO_KEYS = ("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs", *OPTIONAL_ZOO_KEYS)
 # What Zoo passes to the algorithm itself, from its command line.
 ZOO_FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def is_yaml(config: str) -> bool:
@@ -43,7 +41,7 @@ def find_yaml(name: str) -> Path:
     raise FileNotFoundError(f"There is no file {name}, and no preset of that name. The presets are {presets}.")
 
 
-def read_entry(config: str, env_id: str, is_atari: bool = False) -> tuple[str, Entry]:
+def read_entry(config: str, env_id: str | None) -> tuple[str, Entry]:
     """The name and the settings of an environment's entry, in a YAML file, a preset, a .py file or a module."""
     if is_yaml(config):
         path = find_yaml(config)
@@ -54,16 +52,26 @@ def read_entry(config: str, env_id: str, is_atari: bool = False) -> tuple[str, E
         entries = variables["hyperparams"]
     else:
         entries = import_module(config).hyperparams
-    name = env_id if env_id in entries else "atari" if is_atari else "default"  # as Zoo chooses
+    name = _choose_entry(entries, env_id)
     entry = entries.get(name)
     if isinstance(entry, yaml.MappingNode):
         _check_values(path, entry)
         entry = yaml.SafeLoader("").construct_document(entry)
     if not isinstance(entry, dict):
         raise ValueError(
-            f"{config} has no settings for {env_id}. Add `{env_id}:` with `name: value` lines indented below."
+            f"{config} has no settings for {env_id or 'an environment without an id'}. Add `{env_id or name}:` with "
+            "`name: value` lines indented below."
         )
-    return name, dict(entry)
+    return name, parse_values(entry)
+
+
+def _choose_entry(names: Collection[str], env_id: str | None) -> str:
+    """As Zoo chooses, except that a family may have an entry: ``MinAtar`` serves ``MinAtar/Breakout-v1``."""
+    if env_id is None:
+        return "default"
+    is_atari = "AtariEnv" in str(getattr(gym.registry.get(env_id), "entry_point", ""))
+    family = re.split("[/-]", env_id)[0]
+    return next((name for name in (env_id, family) if name in names), "atari" if is_atari else "default")
 
 
 def _read_yaml(path: Path) -> dict[str, yaml.Node]:
@@ -71,15 +79,19 @@ def _read_yaml(path: Path) -> dict[str, yaml.Node]:
     if path.stat().st_size > MOST_YAML_BYTES:
         raise ValueError(f"{path} is larger than {MOST_YAML_BYTES:,} bytes, the limit for a file of settings.")
     try:
-        root = yaml.compose(path.read_text(encoding="utf-8"), yaml.SafeLoader)
+        text = path.read_text(encoding="utf-8-sig")
+        root = yaml.compose(text, yaml.SafeLoader)
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML. Indent with spaces, and write `name: value`.\n{error}") from None
     entries = _children(path, root) if isinstance(root, yaml.MappingNode) else {}
     for name, node in entries.items():
-        if isinstance(node, yaml.ScalarNode):
-            raise ValueError(f"{path}, line {node.start_mark.line + 1}: indent {name} under its environment's name.")
+        is_setting = name.endswith("kwargs") or name in (*ZOO_KEYS, *POLICY_EXAMPLES)
+        has_anchor = text.startswith("&", node.start_mark.index)  # it is there to be used in the entries
+        if (is_setting or not isinstance(node, yaml.MappingNode)) and not has_anchor:
+            line = next(key.start_mark.line + 1 for key, value in root.value if value is node)
+            raise ValueError(f"{path}, line {line}: indent {name} under its environment's name.")
     return entries
 
 
@@ -103,36 +115,17 @@ def _check_values(path: Path, mapping: yaml.MappingNode) -> None:
             )
 
 
-def parse_numbers(value: Any) -> Any:
-    """YAML reads ``5e-4``, ``1e5`` and ``None`` as text. Whole numbers become ``int``, which serves for floats too."""
-    if isinstance(value, dict | list):
-        return _parse_nested_numbers(value)
-    if isinstance(value, str) and NUMBER.fullmatch(value):
-        value = float(value)
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return None if isinstance(value, str) and value == "None" else value
-
-
-def _parse_nested_numbers(value: Any) -> Any:
-    """Nested values go to code that may care about their type, so ``0.0`` and ``"007"`` are left as they are."""
-    if isinstance(value, dict):
-        return {key: _parse_nested_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_parse_nested_numbers(item) for item in value]
-    return parse_numbers(value) if isinstance(value, str) and "e" in value.lower() else value
-
-
 def merge(entry: Entry, changes: Entry) -> Entry:
     """Unlike in Zoo, new ``env_kwargs`` add to the earlier ones."""
     for part in (entry, changes):
         if not isinstance(part.get("env_kwargs", {}), dict):
             refuse("env_kwargs", part["env_kwargs"], "`name: value` lines indented below it")
     env_kwargs = entry.get("env_kwargs", {}) | changes.get("env_kwargs", {})
-    return entry | changes | ({"env_kwargs": env_kwargs} if env_kwargs else {})
+    merged = entry | changes | {"env_kwargs": env_kwargs}
+    return {name: value for name, value in merged.items() if name != "env_kwargs" or env_kwargs}
 
 
-def check_entry(entry: Entry, algorithm: type) -> None:
+def check_entry(entry: Entry, algorithm: type, required: Collection[str]) -> None:
     """Refuse settings that would make Zoo fail with an obscure error before the algorithm can check them."""
     allowed = allowed_keys(algorithm)
     for name in entry:
@@ -142,15 +135,14 @@ def check_entry(entry: Entry, algorithm: type) -> None:
             )
         if name in POLICY_EXAMPLES and name not in allowed:
             raise ValueError(f"{name} is a setting of the policy. {policy_advice(name)}")
-        if name not in allowed:
-            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), allowed, n=1))
-            raise ValueError(f"{algorithm.__name__} has no setting {name!r}.{hint} It has: {', '.join(allowed)}.")
+        refuse_unknown(name, allowed, algorithm.__name__)
     for name, example in (("policy", "MlpPolicy"), ("n_timesteps", 600_000)):
-        if entry.get(name) is None:
+        if name in required and entry.get(name) is None:
             raise ValueError(f"The settings lack {name}. Add a line such as `{name}: {example}`.")
     for name in ("n_timesteps", "n_envs", "frame_stack"):
-        whole_number(name, entry.get(name, 1), 1)
-    if entry.get("normalize") and "frame_stack" in entry and issubclass(algorithm, OffPolicyAlgorithm):
+        if entry.get(name) is not None:
+            whole_number(name, entry[name], 1)
+    if entry.get("normalize") and entry.get("frame_stack") and issubclass(algorithm, OffPolicyAlgorithm):
         raise ValueError("SB3's replay cannot store frames that Zoo normalizes and then stacks. Drop one of the two.")
     rate = entry.get("learning_rate", 0)
     if rate is None or (isinstance(rate, str) and not NUMBER.fullmatch(rate.removeprefix("lin_"))):

@@ -5,32 +5,60 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import yaml
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq
-from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_banana.ddqn.env_record import UNRECORDED_OPTIONS
+from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.ddqn.saving import read_settings, unpickle
-from sb3_banana.zoo.config import ZOO_KEYS, Entry, merge, setting_names
+from sb3_banana.masking import is_masked, masked
+from sb3_banana.zoo.config import ZOO_KEYS, merge, setting_names
+from sb3_banana.zoo.parsing import Entry, with_objects
 
 NETWORK_KEYS = ("policy", "policy_kwargs")  # Zoo never passes these to `load`
 SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 
 
 class SavedRun:
-    """The zip that ``-i`` names, and the files that Zoo wrote beside it if it is still in its run folder.
+    """The zip that ``-i`` names, and the files that Zoo wrote beside it if it is still in its run folder."""
 
-    :param folder_name: What Zoo calls the environment in file names.
-    """
-
-    def __init__(self, path: str, env_id: str, folder_name: str) -> None:
+    def __init__(self, path: str, env_id: str) -> None:
         self.settings, self.env_id = read_settings(path), env_id
-        self.files = Path(path).parent / folder_name
-        self.config = _read(self.files / "config.yml")
-        self.eval_env_kwargs: Entry = _read(self.files / "args.yml").get("eval_env_kwargs") or {}
+        self.folder = RunFolder(Path(path).parent, is_trusted=True)  # as far as the zip, which holds pickles
+        is_same_env = RunFolder(self.folder.path).args.get("env") == env_id
+        self.args, self.config = (self.folder.args, self.folder.config) if is_same_env else ({}, {})
         self.changes: Entry = {}
 
-    def entry(self, default: Entry, algorithm: type) -> Entry:
+    def check_network(self, typed: Entry) -> None:
+        """Refuse flags that ask for another network. A named file may describe one, for runs that start afresh."""
+        saved = unpickle(self.settings, "policy_kwargs") or {}
+        wanted = with_objects(typed).get("policy_kwargs") or {}
+        policies = (self.config.get("policy"), unpickle(self.settings, "policy_class").__name__, "auto")
+        if saved | wanted != saved or typed.get("policy", "auto") not in policies:
+            raise ValueError("policy and policy_kwargs cannot change under -i, since the network is already trained.")
+
+    def entry_with(self, changes: Entry, default: Entry, algorithm: type) -> Entry:
+        """The run's entry with the user's ``changes``. Those to the environment are named here, the others later."""
+        entry, self.changes = self._entry(default, algorithm), changes
+        normalize = entry.get("normalize")
+        if self.config and self.folder.statistics and changes.get("normalize", normalize) != normalize:
+            raise ValueError(f"normalize cannot change under -i, because Zoo loads {self.folder.statistics} as it is.")
+        changed = merge(entry, {name: value for name, value in changes.items() if name not in NETWORK_KEYS})
+        _check_given(changed.get("env_kwargs", {}), "--env-kwargs")
+        _check_given(changed, "-params")
+        for name in NETWORK_KEYS:
+            if name in changes and changes[name] != entry.get(name):
+                print(f"Continuing with the saved {name}, not {changes[name]!r}: a trained network cannot change.")
+        for name in (*ZOO_KEYS, "algorithm_class"):
+            if name != "n_timesteps":
+                _print_change(name, entry.get(name), changed.get(name))
+        return changed
+
+    def eval_env_kwargs_with(self, changes: Entry) -> Entry:
+        options = (self.args.get("eval_env_kwargs") or {}) | changes
+        _check_given(options, "--eval-env-kwargs")
+        return options
+
+    def _entry(self, default: Entry, algorithm: type) -> Entry:
         """The settings with which the run was made, as a YAML entry. ``default`` fills in what nothing records."""
         records_env = "env_id" in self.settings  # the zips of stock algorithms do not
         entry = dict(self.config)
@@ -67,36 +95,22 @@ class SavedRun:
 
     def _env_kwargs(self) -> Entry:
         saved, registered = unpickle(self.settings, "env_kwargs") or {}, gym.spec(self.env_id).kwargs
-        # The zip also holds the registered options, with lists in place of tuples, but does not say which player ran.
+        # An old zip also holds the registered options, and has lists in place of tuples. The run folder is exact.
         chosen = {name: value for name, value in saved.items() if not _is_alike(value, registered.get(name, ...))}
-        written = self.config.get("env_kwargs", {})
-        return chosen | {name: written[name] for name in UNRECORDED_OPTIONS if name in written}
+        return chosen | self.config.get("env_kwargs", {}) | (self.args.get("env_kwargs") or {})
 
-    def apply(self, changes: Entry, entry: Entry) -> Entry:
-        """``entry`` with the user's ``changes``. Those to the environment are named here, the others after loading."""
-        normalize, statistics = entry.get("normalize"), self.files / "vecnormalize.pkl"
-        if statistics.is_file() and changes.get("normalize", normalize) != normalize:
-            raise ValueError(f"normalize cannot change under -i, because Zoo loads {statistics} as it is.")
-        self.changes = changes
-        changed = merge(entry, {name: value for name, value in changes.items() if name not in NETWORK_KEYS})
-        for name in NETWORK_KEYS:
-            if name in changes and changes[name] != entry.get(name):
-                print(f"Continuing with the saved {name}, not {changes[name]!r}: a trained network cannot change.")
-        for name in (*ZOO_KEYS, "algorithm_class"):
-            if name != "n_timesteps":
-                _print_change(name, entry.get(name), changed.get(name))
-        return changed
-
-    def restore_statistics(self, env: VecNormalize | None) -> None:
+    def restore_normalization(self, model: BaseAlgorithm) -> None:
         """Use the zip's statistics of observations. Those beside it may be missing, or of another moment."""
-        normalization = self.settings.get("normalization")
+        env, normalization = model.get_vec_normalize_env(), self.settings.get("normalization")
+        if env is not None and ("gamma" in self.changes or not self.folder.statistics):
+            env.gamma = model.gamma  # type: ignore[attr-defined]  # rewards are scaled by their discounted sum
         if env is not None and env.norm_obs and normalization:
             for key, saved in normalization["statistics"].items():
                 moments = env.obs_rms[key] if isinstance(env.obs_rms, dict) else env.obs_rms
                 moments.mean, moments.var = np.array(saved["mean"]), np.array(saved["var"])
                 moments.count = max(moments.count, self.settings["num_timesteps"])
 
-    def print_changed_settings(self, model: Any) -> None:
+    def print_changed_settings(self, model: BaseAlgorithm) -> None:
         """Name each setting of the algorithm in which the loaded ``model`` differs from the zip."""
         names = {*setting_names(type(model)), "wrapper_names"} - {*NETWORK_KEYS}
         for name in sorted(names & self.settings.keys() & vars(model).keys()):
@@ -106,9 +120,11 @@ class SavedRun:
             print(f"Continuing with a setting that the zip does not hold: {name} is {getattr(model, name)!r}")
 
 
-def _read(path: Path) -> Entry:
-    """One of Zoo's files, read as Zoo reads it. It is as trustworthy as the zip, which holds pickles."""
-    return dict(yaml.unsafe_load(path.read_bytes())) if path.is_file() else {}
+def _check_given(values: Entry, flag: str) -> None:
+    if missing := [name for name, value in values.items() if is_masked(value)]:
+        raise ValueError(
+            f"The run needs {', '.join(missing)} again, since secrets are never saved. Add {flag} {missing[0]}:VALUE."
+        )
 
 
 def _print_change(name: str, before: Any, now: Any) -> None:
@@ -130,4 +146,4 @@ def _format_setting(name: str, value: Any) -> str:
         return f"every {value.frequency} {value.unit.value}s"
     if name in SCHEDULES and callable(value):
         return repr(value(1.0)) if value(1.0) == value(0.0) else f"{value(1.0)} falling to {value(0.0)}"
-    return repr(value)
+    return repr(masked(value))

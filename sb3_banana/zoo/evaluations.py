@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
+from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.values import ValueRecorder, has_q_values
 from sb3_banana.files import atomic_write
 
@@ -14,7 +15,7 @@ def record_values(callbacks: list[BaseCallback]) -> None:
     """Have Zoo's evaluation, if it is among ``callbacks``, write ``values.npz`` beside ``evaluations.npz``."""
     for evaluation in callbacks:
         if isinstance(evaluation, EvalCallback) and evaluation.log_path is not None and evaluation.callback is None:
-            evaluation.callback = _RecordValues(evaluation, Path(evaluation.log_path).with_name("values.npz"))
+            evaluation.callback = _RecordValues(evaluation, RunFolder(Path(evaluation.log_path).parent).values)
 
 
 class _RecordValues(BaseCallback):

@@ -1,56 +1,57 @@
 """Following a run: a bar in a terminal or a notebook, and a line every 100 episodes in a pipe or a file."""
 
-import sys
 from collections import deque
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 from statistics import fmean
-from typing import Literal
 
-from rich.console import Console
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HumanOutputFormat
 from tqdm import tqdm
-from tqdm.contrib import DummyTqdmFile
 
-from sb3_banana.solving import WINDOW
+from sb3_banana.progress import can_show_bar, showing_progress
+from sb3_banana.solving import WINDOW, solving_episode
 
-Display = Literal["bar", "lines"] | None
 EPISODES_PER_LINE = 100
 MOST_LINES = 100  # for tasks with a great many short episodes
-BAR_FORMAT = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
 
 
-def can_show_bar() -> bool:
-    return sys.stdout is not None and (sys.stdout.isatty() or Console().is_jupyter)
+class SolveTracker:
+    def __init__(self, threshold: float | None) -> None:
+        self.threshold = threshold
+        self.episode: int | None = None
+        self.recent_scores: deque[float] = deque(maxlen=WINDOW)
+
+    def add(self, score: float, episode: int) -> None:
+        self.recent_scores.append(score)
+        if self.episode is None and self.threshold is not None and solving_episode(self.recent_scores, self.threshold):
+            self.episode = episode
 
 
 class Progress(BaseCallback):
-    """Counts a run's episodes and keeps their scores.
+    """Counts a run's episodes and follows their scores.
 
-    :param display: What to show in place of SB3's tables. None shows nothing, and leaves the tables alone.
+    :param threshold: The mean score that solves the task, if it has one.
+    :param replaces_tables: Show a bar or lines in place of SB3's tables. False shows nothing.
     """
 
-    def __init__(self, display: Display) -> None:
+    def __init__(self, threshold: float | None, replaces_tables: bool, allows_bar: bool) -> None:
         super().__init__()
-        self.display = display
-        self.episodes = 0
-        self.scores: list[float] = []  # of this run's own episodes
-        self.recent_scores: deque[float] = deque(maxlen=WINDOW)  # these go on from the run that -i continues
+        self.replaces_tables, self.allows_bar = replaces_tables, allows_bar
+        self.episodes = self.earlier_episodes = 0  # both go on from the run that -i continues, as the scores do
+        self.tracker = SolveTracker(threshold)
         self._bar: tqdm | None = None
         self._cleanup = ExitStack()
 
     def _on_training_start(self) -> None:
-        self.episodes = self.model._episode_num
-        self.recent_scores.extend(episode["r"] for episode in self.model.ep_info_buffer or ())
+        self.episodes = self.earlier_episodes = self.model._episode_num
+        self.tracker.recent_scores.extend(episode["r"] for episode in self.model.ep_info_buffer or ())
         self._first_step = self._steps_at_line = self.model.num_timesteps
         self._length = self.model._total_timesteps - self._first_step
-        if self.display is not None:  # TensorBoard's writer stays, so it gets its points as often as with tables
+        if self.replaces_tables:  # TensorBoard's writer stays, so it gets its points as often as with tables
             writers = self.logger.output_formats
             writers[:] = [writer for writer in writers if not isinstance(writer, HumanOutputFormat)]
-        if self.display == "bar":
-            bar = tqdm(total=self._length, file=sys.stdout, bar_format=BAR_FORMAT, dynamic_ncols=True, mininterval=0.5)
-            self._bar = self._cleanup.enter_context(bar)
-            self._cleanup.enter_context(redirect_stdout(DummyTqdmFile(sys.stdout)))  # prints go above the bar
+            if self.allows_bar and can_show_bar():
+                self._bar = self._cleanup.enter_context(showing_progress(self._length, keep=True))
 
     def _on_step(self) -> bool:
         for info in self.locals.get("infos", ()):
@@ -62,10 +63,9 @@ class Progress(BaseCallback):
 
     def _on_episode_end(self, score: float) -> None:
         self.episodes += 1
-        self.scores.append(score)
-        self.recent_scores.append(score)
-        is_due = self.episodes % EPISODES_PER_LINE == 0
-        if self.display == "lines" and is_due and self.num_timesteps - self._steps_at_line >= self._length / MOST_LINES:
+        self.tracker.add(score, self.episodes)
+        is_due = self.replaces_tables and self._bar is None and self.episodes % EPISODES_PER_LINE == 0
+        if is_due and self.num_timesteps - self._steps_at_line >= self._length / MOST_LINES:
             self._steps_at_line = self.num_timesteps
             print(f"Step {self.num_timesteps:,} of {self.model._total_timesteps:,}: {self._status()}", flush=True)
 
@@ -76,8 +76,8 @@ class Progress(BaseCallback):
 
     def _status(self) -> str:
         parts = [f"episode {self.episodes:,}"]
-        if self.recent_scores:
-            parts.append(f"mean of last {len(self.recent_scores)}: {fmean(self.recent_scores):.2f}")
+        if scores := self.tracker.recent_scores:
+            parts.append(f"mean of last {len(scores)}: {fmean(scores):.2f}")
         if hasattr(self.model, "exploration_rate"):
             parts.append(f"epsilon {self.model.exploration_rate:.3f}")
         return ", ".join(parts)

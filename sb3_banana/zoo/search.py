@@ -1,21 +1,25 @@
-"""Search spaces for Zoo's ``-optimize``.
+"""Search spaces and storage for Zoo's ``-optimize``.
 
 A sampler asks Optuna for a trial's parameters. Its converter turns them into the model's arguments, and is also what
 Zoo's ``--trial-id`` calls. Whatever is not sampled keeps its value from the YAML.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-if TYPE_CHECKING:
-    from optuna import Trial
+from optuna import Trial
+from optuna.storages import JournalStorage, get_storage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+
+from sb3_banana.masking import MASK, masked
 
 Settings = dict[str, Any]
 Sampler = Callable[..., Settings]
 Converter = Callable[..., Settings]
 
 
-def _suggest_shared(trial: "Trial", least_one_minus_gamma: float) -> None:
+def _suggest_shared(trial: Trial, least_one_minus_gamma: float) -> None:
     trial.suggest_float("learning_rate", 1e-4, 3e-3, log=True)
     trial.suggest_float("one_minus_gamma", least_one_minus_gamma, 0.1, log=True)
     trial.suggest_float("tau", 5e-4, 5e-2, log=True)
@@ -25,7 +29,7 @@ def _suggest_shared(trial: "Trial", least_one_minus_gamma: float) -> None:
     trial.suggest_categorical("layer_width", [64, 100, 128, 256])
 
 
-def _suggest_epsilon(trial: "Trial") -> None:
+def _suggest_epsilon(trial: Trial) -> None:
     trial.suggest_float("one_minus_exploration_decay", 0.003, 0.1, log=True)
     trial.suggest_float("exploration_final_eps", 0.002, 0.1, log=True)
 
@@ -45,19 +49,19 @@ def convert(sampled: Settings) -> Settings:
     return settings
 
 
-def _for_trial(trial: "Trial") -> Settings:
+def _for_trial(trial: Trial) -> Settings:
     """A trial is scored by its last evaluation, so one that stopped when solved would lose by solving early."""
     return convert(trial.params) | {"stop_when_solved": False}
 
 
-def sample_ddqn(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
+def sample_ddqn(trial: Trial, n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
     _suggest_shared(trial, 0.005)
     _suggest_epsilon(trial)
     trial.suggest_categorical("target_rule", ["randomized", "double", "vanilla"])
     return _for_trial(trial)
 
 
-def sample_rainbow(trial: "Trial", n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
+def sample_rainbow(trial: Trial, n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
     _suggest_shared(trial, 0.01)  # with a higher gamma, returns would outgrow the support that rainbow.yml sets
     trial.suggest_categorical("dueling", [True, False])
     trial.suggest_categorical("n_atoms", [1, 21, 51])
@@ -74,3 +78,31 @@ SEARCH_SPACES: dict[str, tuple[Sampler, Converter]] = {
     "ddqn": (sample_ddqn, convert),
     "rainbow": (sample_rainbow, convert),
 }
+
+
+class StudyStorage:
+    """Optuna's storage at ``address``, which Zoo's search gets in place of that text.
+
+    Zoo would print a database's password and pickle it into the report, and would lock a journal file with a symbolic
+    link, which Windows forbids.
+    """
+
+    def __init__(self, address: str) -> None:
+        self._address, self._is_journal = address, address.endswith(".log")
+        if self._is_journal:
+            Path(address).parent.mkdir(parents=True, exist_ok=True)
+        journal = self._is_journal and JournalStorage(JournalFileBackend(address, JournalFileOpenLock(address)))
+        self._storage = get_storage(journal or address)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._storage, name)
+
+    def endswith(self, suffix: str) -> bool:
+        """Zoo's test for a journal that it has yet to open."""
+        return False
+
+    def __str__(self) -> str:
+        return masked(self._address)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_storage, (self._storage if self._is_journal else str(self).replace(f":{MASK}@", "@"),)

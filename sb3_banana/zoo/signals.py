@@ -9,10 +9,13 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+
 # Windows has no SIGHUP, and only Windows has SIGBREAK.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 # A closing terminal or an impatient person can send several signals at once, without meaning to lose the run.
 SECONDS_BEFORE_FORCING = 2.0
+WORKER_EXIT_SECONDS = 10
 
 
 class StopSignals:
@@ -74,3 +77,17 @@ class StopSignals:
         else:
             with suppress(OSError):  # the terminal may be gone
                 os.write(2, b"\nStill stopping. If that hangs, press Ctrl-C again to quit without saving.\n")
+
+
+def close_without_hanging(env: VecEnv) -> None:
+    """``SubprocVecEnv.close`` waits for ever for the answers to a step that an error or a signal has cut short."""
+    workers = env.unwrapped
+    if isinstance(workers, SubprocVecEnv) and not workers.closed:
+        for remote in workers.remotes:
+            with suppress(OSError):  # that worker is dead
+                remote.send(("close", None))
+        for process in workers.processes:
+            process.join(WORKER_EXIT_SECONDS)
+            process.kill()
+        workers.closed = True
+    env.close()

@@ -8,12 +8,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.base_class import BaseAlgorithm
+
 from sb3_banana.agents.environment import make_env
 from sb3_banana.agents.models import load_model
+from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.evaluation import evaluate
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.solving import WINDOW, solving_episode
-from sb3_banana.zoo.commands import banana_command, zoo_command
+from sb3_banana.solving import WINDOW
+from sb3_banana.zoo.commands import python_command
 from sb3_banana.zoo.progress import Progress
 
 GREEDY_EPISODES = 100
@@ -35,23 +39,22 @@ REPEATED_FLAGS = {
 
 
 def print_summary(
-    manager: Any, model: Any, progress: Progress, threshold: float | None, seconds: float, stopped: bool
+    manager: ExperimentManager, model: BaseAlgorithm, progress: Progress, seconds: float, stopped: bool
 ) -> None:
     """Print the summary of a run whose model has been saved.
 
-    :param threshold: The mean score that solves the task, if it has one.
     :param stopped: Whether a signal or an error ended the run.
     """
     run = Path(manager.save_path)
-    saved, backend = run / f"{manager.env_name}.zip", getattr(manager.args, "backend", None)
+    saved, backend = RunFolder(run).path_for_final_model, getattr(manager.args, "backend", None)
     ending = "Stopped" if stopped else "Finished"
     print(f"\n{ending} at step {model.num_timesteps:,}, after {progress.episodes:,} episodes.")
-    if threshold is not None:
-        own = isinstance(model, DoubleDQN)  # it remembers a solve from before -i
-        episode = model.solved_episode if own else solving_episode(progress.scores, threshold)
+    if (threshold := progress.tracker.threshold) is not None:
+        # Our models remember a solve from before -i.
+        episode = model.solved_episode if isinstance(model, DoubleDQN) else progress.tracker.episode
         verdict = f"at episode {episode:,}" if episode else "not yet"
         _print_row("Solved", f"{verdict} (the mark is a mean of {threshold:g} over {WINDOW} episodes)")
-    if scores := progress.recent_scores:
+    if scores := progress.tracker.recent_scores:
         _print_row("Training score", f"{fmean(scores):.2f} (mean of the last {len(scores)} episodes)")
     # The commands of sb3-banana play agents that have Q-values, and cannot rebuild a vec_env_wrapper.
     is_playable = hasattr(model, "exploration_rate") and manager.vec_env_wrapper is None
@@ -62,7 +65,7 @@ def print_summary(
     _print_row("Time", str(timedelta(seconds=round(seconds))))
     _print_row("Folder", str(run))
     print()
-    for purpose, command in _next_commands(manager, run, is_playable, bool(progress.scores)):
+    for purpose, command in _next_commands(manager, run, is_playable, progress.episodes > progress.earlier_episodes):
         _print_row(purpose, command)
     if stopped and (steps_left := model._total_timesteps - model.num_timesteps) > 0:
         _print_row("Continue", _continue_command(manager, saved, steps_left))
@@ -100,25 +103,27 @@ def _plays_quickly(agent: Any, options: dict[str, Any]) -> bool:
     return False
 
 
-def _next_commands(manager: Any, run: Path, is_playable: bool, has_episodes: bool) -> Iterator[tuple[str, str]]:
+def _next_commands(
+    manager: ExperimentManager, run: Path, is_playable: bool, has_episodes: bool
+) -> Iterator[tuple[str, str]]:
     if is_playable and not getattr(manager.args, "gym_packages", None):  # only Zoo imports those
         executable = manager.env_kwargs.get("executable")
         player = ["--executable", executable] if executable else []
-        yield "Watch", banana_command("watch", run, *player)
-        yield "Evaluate", banana_command("evaluate", run, *player)
+        yield "Watch", python_command("sb3_banana", "watch", run, *player)
+        yield "Evaluate", python_command("sb3_banana", "evaluate", run, *player)
     else:
         number = run.name.rpartition("_")[2]
         flags = [*(["--exp-id", number] if number.isdigit() else []), *_flags(manager, "gym_packages")]
         yield "Watch", _zoo_command(manager, "enjoy", "-f", manager.log_folder, *flags)
     if has_episodes:
-        yield "Plot", banana_command("plot", run, "-o", run / "scores.png")
+        yield "Plot", python_command("sb3_banana", "plot", run, "-o", run / "scores.png")
 
 
-def _continue_command(manager: Any, saved: Path, steps_left: int) -> str:
+def _continue_command(manager: ExperimentManager, saved: Path, steps_left: int) -> str:
     return _zoo_command(manager, "train", "-i", saved, "-n", steps_left, *_flags(manager, *REPEATED_FLAGS))
 
 
-def _flags(manager: Any, *names: str) -> Iterator[object]:
+def _flags(manager: ExperimentManager, *names: str) -> Iterator[object]:
     """Those of ``REPEATED_FLAGS`` that the run was given."""
     for name in names:
         value = getattr(manager.args, name, REPEATED_FLAGS[name])
@@ -128,5 +133,5 @@ def _flags(manager: Any, *names: str) -> Iterator[object]:
                 yield from value if isinstance(value, list) else [value]
 
 
-def _zoo_command(manager: Any, script: str, *arguments: object) -> str:
-    return zoo_command(script, "--algo", manager.algo, "--env", manager.env_name.gym_id, *arguments)
+def _zoo_command(manager: ExperimentManager, script: str, *arguments: object) -> str:
+    return python_command(f"rl_zoo3.{script}", "--algo", manager.algo, "--env", manager.env_name.gym_id, *arguments)

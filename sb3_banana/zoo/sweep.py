@@ -11,23 +11,25 @@ from ast import literal_eval
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
 from itertools import count
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import yaml
 
-from sb3_banana.agents.zoo_files import read_zoo_file
+from sb3_banana.agents.run_folder import RunFolder, SweepFolder
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
-from sb3_banana.zoo import config
+from sb3_banana.masking import masked
+from sb3_banana.suites import find_spec
+from sb3_banana.zoo import config, is_our_run
+from sb3_banana.zoo.own_code import edited_files
+from sb3_banana.zoo.parsing import parse_values
 from sb3_banana.zoo.signals import StopSignals
 from sb3_banana.zoo.trainer import INTERRUPTED
-from sb3_banana.zoo.wraps import is_our_run
 
 _POLL_SECONDS = 0.5
 _SAVING_SECONDS = 15
@@ -38,30 +40,21 @@ _TRAINER_VARIABLES = _ONE_THREAD | {"PYTHONIOENCODING": "utf-8"}  # for output.t
 
 @dataclass(frozen=True)
 class Sweep:
-    """One setting, trained with many seeds. Seed N has ``folder/seedN`` as Zoo's log folder."""
+    """One setting, trained with many seeds."""
 
-    folder: Path
+    folder: SweepFolder
     algo: str
     env_id: str
     conf: str | None
     zoo_arguments: Sequence[str]
 
-    def logs(self, seed: int) -> Path:
-        return self.folder / f"seed{seed}"
-
-    def output(self, seed: int) -> Path:
-        return self.logs(seed) / "output.txt"
-
-    def is_finished(self, seed: int) -> bool:
-        return (self.logs(seed) / "finished").exists()
-
     def with_recorded_settings(self) -> "Sweep":
         """This sweep, with the settings of its finished seeds if our default YAML has changed since they ran."""
-        record, recorded_yaml = self.folder / "sweep.json", self.folder / "recorded.yml"
+        record, recorded_yaml = self.folder.record, self.folder.recorded_yaml
         named = {Path(args.get("conf_file") or recorded_yaml).name for args in self._arguments_of_finished_runs()}
         if self.conf is not None or not record.exists() or named != {recorded_yaml.name}:
             return self
-        before = json.loads(record.read_bytes())
+        before = self._recorded()
         if (before["algo"], before["env"]) != (self.algo, self.env_id) or before["conf"] in (None, self._entry()):
             return self
         with atomic_write(recorded_yaml) as file:
@@ -69,31 +62,43 @@ class Sweep:
         return replace(self, conf=str(recorded_yaml))
 
     def _arguments_of_finished_runs(self) -> list[dict[str, Any]]:
-        runs = (run for mark in self.folder.glob("seed*/finished") for run in mark.parent.glob("*/*/"))
-        return [read_zoo_file(run, "args.yml") for run in runs]
+        seeds = filter(self.folder.is_finished, self.folder.seeds())
+        return [run.args for seed in seeds for run in RunFolder.all_below(self.folder.logs(seed))]
+
+    def _recorded(self) -> dict[str, Any]:
+        """As it would be recorded today. Earlier releases kept numbers such as 5e-4 as text, and kept passwords."""
+        before = masked(json.loads(self.folder.record.read_bytes()))
+        return before | {"conf": parse_values(before["conf"])} if isinstance(before["conf"], dict) else before
 
     def claim_folder(self) -> None:
         """Record the setting in sweep.json. Refuse a folder that holds finished seeds of another setting."""
         setting = {"algo": self.algo, "env": self.env_id, "arguments": list(self.zoo_arguments), "conf": self._entry()}
-        text, record = json.dumps(setting, indent=2, default=str), self.folder / "sweep.json"
-        if not record.exists() and any(self.folder.glob("seed*")):
-            raise ValueError(f"{self.folder} holds seed folders that no sweep made. Choose another folder with -f.")
-        if any(self.folder.glob("seed*/finished")):
-            before = json.loads(record.read_bytes())
+        text, folder = json.dumps(masked(setting), indent=2, default=str), self.folder
+        if folder.seeds() and not folder.record.exists():
+            raise ValueError(f"{folder.path} holds seed folders that no sweep made. Choose another folder with -f.")
+        if any(map(folder.is_finished, folder.seeds())):
+            before = self._recorded()
             if changed := [name for name, value in json.loads(text).items() if before.get(name) != value]:
-                raise ValueError(
-                    f"{self.folder} holds seeds of another setting: the {' and '.join(changed)} in {record} differ. "
-                    "Choose another folder with -f."
-                )
+                self._refuse(f"another setting: the {' and '.join(changed)} in {folder.record} differ")
+            self._check_code()
             self._check_backend(setting["conf"])
-        with atomic_write(record) as file:
+        with atomic_write(folder.record) as file:
             file.write(text.encode())
+
+    def _refuse(self, kind_of_seeds: str) -> NoReturn:
+        raise ValueError(f"{self.folder.path} holds seeds of {kind_of_seeds}. Choose another folder with -f.")
+
+    def _check_code(self) -> None:
+        """Refuse to go on if a class, a wrapper or any other code of the user's differs from what a seed has run."""
+        for args in self._arguments_of_finished_runs():
+            if edited := edited_files(args.get("own_code") or {}):
+                self._refuse(f"another setting: {', '.join(edited)} has been edited since they were trained")
 
     def _check_backend(self, entry: Any) -> None:
         """The same command can run on another back end, since an environment variable may name a player."""
         if self.env_id not in VARIABLES:
             return
-        options = dict(config.parse_numbers(entry).get("env_kwargs") or {}) if isinstance(entry, dict) else {}
+        options = dict(entry.get("env_kwargs") or {}) if isinstance(entry, dict) else {}
         for name, _, value in (pair.partition(":") for pair in self._zoo_options().env_kwargs):
             with suppress(ValueError, SyntaxError):  # Zoo takes any expression
                 options[name] = literal_eval(value)
@@ -101,22 +106,22 @@ class Sweep:
         backend, _ = choose_backend(options.get("executable"), options.get("backend"), variable)
         for before in (args.get("backend") for args in self._arguments_of_finished_runs()):
             if before not in (None, backend):
-                raise ValueError(
-                    f"{self.folder} holds seeds from the back end {before}, and these would run on {backend}. "
-                    f"Check {variable}, or choose another folder with -f."
-                )
+                self._refuse(f"the back end {before}, and these would run on {backend} (check {variable})")
 
     def _zoo_options(self) -> Namespace:
         """Parse the Zoo options that the sweep itself needs, with the abbreviations that Zoo accepts."""
         parser = ArgumentParser(add_help=False)
         parser.add_argument("-tb", "--tensorboard-log", nargs="?")
         parser.add_argument("--env-kwargs", nargs="*", default=[])
+        parser.add_argument("--gym-packages", nargs="*", default=[])
         return parser.parse_known_args(self.zoo_arguments)[0]
 
     def _entry(self) -> Any:
         """The parsed settings, so that editing a value counts as a change and editing a comment does not."""
-        if self.env_id not in gym.registry:
-            import_module("rl_zoo3.import_envs")
+        try:
+            find_spec(self.env_id, self._zoo_options().gym_packages)
+        except (ModuleNotFoundError, gym.error.Error) as error:
+            raise ValueError(str(error)) from error
         if self.conf is None and not is_our_run(self.algo, self.env_id):
             return None  # such a run reads Zoo's own file
         name = self.conf or str(config.PRESETS / f"{self.algo}.yml")
@@ -124,14 +129,13 @@ class Sweep:
             return self.conf  # one of Zoo's own files, or a module
         if not config.is_yaml(name):
             return Path(name).read_text(encoding="utf-8")
-        is_atari = "AtariEnv" in str(getattr(gym.registry.get(self.env_id), "entry_point", ""))
-        return config.read_entry(name, self.env_id, is_atari)[1]
+        return config.read_entry(name, self.env_id)[1]
 
     def start(self, seed: int) -> Popen[bytes]:
-        logs = self.logs(seed)
+        logs = self.folder.logs(seed)
         if logs.exists():  # kept, in a hidden folder that `plot` passes over
-            attempts = (self.folder / ".unfinished" / f"{logs.name}-{attempt}" for attempt in count(1))
-            (self.folder / ".unfinished").mkdir(exist_ok=True)
+            attempts = (self.folder.attempts / f"{logs.name}-{attempt}" for attempt in count(1))
+            self.folder.attempts.mkdir(exist_ok=True)
             logs.rename(next(path for path in attempts if not path.exists()))
         logs.mkdir()
         command = [sys.executable, "-u", "-m", "sb3_banana.zoo.trainer", str(os.getpid())]
@@ -140,7 +144,7 @@ class Sweep:
         if tensorboard := self._zoo_options().tensorboard_log:  # or parallel seeds could take the same run number
             command.append(f"--tensorboard-log={Path(tensorboard, logs.name)}")
         command += ["--seed", str(seed), f"--log-folder={logs}"]
-        with self.output(seed).open("wb") as output:
+        with self.folder.output(seed).open("wb") as output:
             return Popen(command, stdin=DEVNULL, stdout=output, stderr=STDOUT, env=os.environ | _TRAINER_VARIABLES)
 
     def conclude(self, seed: int, exit_code: int) -> str | None:
@@ -148,15 +152,15 @@ class Sweep:
         if exit_code == INTERRUPTED:
             return "it was interrupted"
         if exit_code != 0:
-            lines = self.output(seed).read_text(encoding="utf-8", errors="replace").strip().splitlines()
+            lines = self.folder.output(seed).read_text(encoding="utf-8", errors="replace").strip().splitlines()
             errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|.*: error: ", line)]
             return errors[-1] if errors else f"Zoo ended with exit code {exit_code}"
-        (self.logs(seed) / "finished").touch()
+        self.folder.finished_mark(seed).touch()
         return None
 
     def fraction_done(self, seed: int) -> float:
         try:
-            run = read_run(self.logs(seed))
+            run = read_run(self.folder.logs(seed))
             return min(run.lengths.sum() / float(run.settings["n_timesteps"]), 1.0)
         except (OSError, ValueError, KeyError):  # Zoo is still writing its first files
             return 0.0
@@ -186,7 +190,7 @@ def train_seeds(
                 for seed in [seed for seed, process in running.items() if process.poll() is not None]:
                     failure = sweep.conclude(seed, running.pop(seed).returncode)
                     on_end(seed, failure)
-                    if failure and not any(sweep.logs(seed).glob("*/*/*/args.yml")):
+                    if failure and not RunFolder.all_below(sweep.folder.logs(seed)):
                         waiting.clear()  # Zoo refused the setting, and would do so for every seed
                 on_tick(list(running))
             # A terminal's Ctrl-C has reached the runs too. Ending them now could cut their saving short.

@@ -7,6 +7,7 @@ import gymnasium as gym
 import pytest
 from filelock import FileLock
 
+from sb3_banana.agents.run_folder import SweepFolder
 from sb3_banana.analysis.runs import find_runs, read_run
 from sb3_banana.cli.sweep import parse_seeds
 from sb3_banana.zoo import sweep as zoo_sweep
@@ -119,6 +120,7 @@ def test_a_run_that_is_all_zoos_needs_no_preset(quick_zoo, algo):
 
 def test_an_atari_game_is_held_to_the_atari_entry(quick_zoo, monkeypatch):
     monkeypatch.setitem(gym.registry, "Game-v0", gym.envs.registration.EnvSpec("Game-v0", "ale_py.env:AtariEnv"))
+    monkeypatch.setattr("sb3_banana.suites.NEEDS", {})
     for tau, exit_code in ((0.1, 0), (0.2, 1)):
         Path("mine.yml").write_text(f"atari:\n  tau: {tau}\n")
         assert cli("sweep", "--seeds", 1, "--env", "Game-v0", "-conf", "mine.yml").exit_code == exit_code
@@ -138,7 +140,7 @@ def sweep_on_a_zoo_that_runs(script):
     Path("rl_zoo3").mkdir()  # found before the real one, which takes seconds to start
     Path("rl_zoo3/__init__.py").touch()
     Path("rl_zoo3/train.py").write_text(script)
-    return zoo_sweep.Sweep(Path(), "ddqn", "Banana-v0", None, [])
+    return zoo_sweep.Sweep(SweepFolder(Path()), "ddqn", "Banana-v0", None, [])
 
 
 def test_a_seed_is_unfinished_after_ctrl_c_although_zoo_ends_as_usual(monkeypatch):
@@ -156,7 +158,7 @@ def test_a_trainer_ends_when_its_sweep_is_killed(monkeypatch):
         patch.setattr(zoo_sweep.os, "getpid", lambda: sweep.pid)
         trainer = setting.start(1)
     try:
-        assert eventually(lambda: "training" in setting.output(1).read_text()) and trainer.poll() is None
+        assert eventually(lambda: "training" in setting.folder.output(1).read_text()) and trainer.poll() is None
         sweep.kill()
         assert trainer.wait(20) == 1
     finally:

@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch as th
@@ -80,7 +79,13 @@ def test_a_wrong_class_is_refused(train, user_module, name, algo, message):
 def test_auto_stays_on_the_cpu_for_the_fused_path_on_a_machine_with_a_gpu(monkeypatch, capsys, asked, is_fused, chosen):
     monkeypatch.setattr(th.cuda, "is_available", lambda: True)
     monkeypatch.setattr(builder, "prefers_cpu", lambda model: is_fused)
-    assert str(builder.ModelBuilder(SimpleNamespace)(device=asked, verbose=1).device) == chosen
+    model = DoubleDQN("MlpPolicy", "CartPole-v1", device="cpu", verbose=1)
+
+    def make(device):  # this machine may have no GPU to make it on
+        model.device = device
+        return model
+
+    assert str(builder.on_best_device(make, asked).device) == chosen
     assert ("Staying on the CPU" in capsys.readouterr().out) == (asked == "auto" and is_fused)
 
 

@@ -10,7 +10,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.monitor import load_results
 
 from sb3_banana import DoubleDQN, Rainbow, make_env
-from sb3_banana.agents.zoo_files import read_zoo_file
+from sb3_banana.agents.run_folder import RunFolder
 from tests.zoo.conftest import HEAD
 
 UNUSUAL = HEAD + (
@@ -35,8 +35,8 @@ def test_nothing_changes_without_a_flag(train, zoo, capsys, algo, algorithm, is_
     assert (model.tau, model.lr_schedule(0.5), model.train_freq.frequency, model.n_envs) == (0.5, 0.005, 5, 2)
     assert (model.num_timesteps, model.frame_stack, model.wrapper_names) == (40, 3, ["ClipReward"])
     assert model.env_kwargs == {"wall_friction": False, "bite_slowdown": False}
-    config = read_zoo_file(second.parent, "config.yml")
-    assert config["tau"] == 0.5 and (is_alone or config == read_zoo_file(first.parent, "config.yml"))
+    config = RunFolder(second.parent).config
+    assert config["tau"] == 0.5 and (is_alone or config == RunFolder(first.parent).config)
     zoo("enjoy", "--algo", algo, "--env", "Banana-v0", "-f", "logs", "-n", 1, "--no-render")
 
 
@@ -95,7 +95,7 @@ def test_a_model_from_python_goes_on_and_the_log_names_the_wrapper_that_zoo_cann
 def test_the_back_end_that_the_run_chose_is_kept(train, monkeypatch):
     first = train(*QUICK, "--env-kwargs", "backend:'simulator'")
     monkeypatch.setenv("SB3_BANANA_EXECUTABLE", "no such player")
-    assert read_zoo_file(train(*QUICK, "-i", first).parent, "args.yml")["backend"] == "simulator"
+    assert RunFolder(train(*QUICK, "-i", first).parent).args["backend"] == "simulator"
 
 
 def test_a_stock_algorithm_keeps_its_settings_too(train):
@@ -125,7 +125,7 @@ def test_the_options_of_the_evaluation_environment_are_kept(train):
     path = train(*QUICK, "--eval-env-kwargs", "wall_friction:False")
     for flags in ((), ("--eval-env-kwargs", "bite_slowdown:False")):
         path = train(*QUICK, "-i", path, *flags)
-    assert read_zoo_file(path.parent, "args.yml")["eval_env_kwargs"] == {"wall_friction": False, "bite_slowdown": False}
+    assert RunFolder(path.parent).args["eval_env_kwargs"] == {"wall_friction": False, "bite_slowdown": False}
 
 
 def test_a_stock_algorithm_says_that_its_schedules_restart(train, capsys):

@@ -86,7 +86,7 @@ def test_the_summary_scores_the_saved_agent_and_suggests_commands_that_work(trai
     assert found["Saved agent"] == f"{evaluate(run, 2).mean:.2f} (mean of 2 greedy episodes)"
     assert (found["Back end"], found["Folder"], found["Solved"][:7]) == ("simulator", str(run), "not yet")
     for purpose, more in (("Watch", ["-o", "a.gif", "--steps", 2]), ("Evaluate", ["-n", 1]), ("Plot", [])):
-        assert cli(*arguments_of(found[purpose]), *more).exit_code == 0
+        assert cli(*arguments_of(found[purpose])[2:], *more).exit_code == 0
 
 
 def test_the_greedy_score_is_skipped_on_request_and_where_it_would_be_slow(output, monkeypatch):

@@ -149,7 +149,7 @@ def test_runs_that_start_together_get_a_folder_each(train, monkeypatch):
 def test_a_killed_run_goes_on_from_a_checkpoint_with_its_buffer(train, monkeypatch, algo, algorithm):
     flags = ("--eval-freq", -1, "--save-replay-buffer")
     with monkeypatch.context() as patch:  # a killed run saves nothing at its end
-        patch.setattr("sb3_banana.zoo.training._save", lambda manager, _: setattr(manager, "is_saved", True))
+        patch.setattr("sb3_banana.zoo.manager.Manager.save_trained_model", lambda *_: None)
         train(*flags, "-n", 52, "--save-freq", 20, "-params", "buffer_size:100", algo=algo)
     run = Path("logs", algo, "Banana-v0_1")
     assert [path.name for path in run.glob("*.pkl")] == ["replay_buffer.pkl"]

@@ -1,10 +1,9 @@
 """How a run under Zoo gets its settings."""
 
 import re
-import sys
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
+from types import SimpleNamespace
 
 import gymnasium as gym
 import imageio.v3 as imageio
@@ -12,10 +11,10 @@ import pytest
 import torch as th
 import yaml
 
-from sb3_banana import DoubleDQN, register_with_zoo
+from sb3_banana import DoubleDQN, register_with_zoo, suites
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.zoo import extras
-from sb3_banana.zoo.config import PRESETS, parse_numbers, read_entry
+from sb3_banana.zoo.config import PRESETS, read_entry
+from sb3_banana.zoo.parsing import parse_values
 from tests.ddqn.toys import Scripted, assert_same_state
 from tests.zoo.conftest import HEAD
 
@@ -45,7 +44,7 @@ ENTRIES = [
     (path.name, env_id)
     for path in sorted(PRESETS.glob("*.yml"))
     for env_id in yaml.safe_load(path.read_text())
-    if env_id not in ("default", "atari")
+    if "-v" in env_id
 ]
 
 
@@ -102,7 +101,7 @@ def test_numbers_work_as_people_type_them(train, conf):
         (HEAD + "  tau: 0.1\n  tau: 0.2\n", "line 5: tau is given twice"),
         (HEAD + "tau: 0.1\n", "line 4: indent tau"),
         (HEAD + "\ttau: 0.1\n", "Indent with spaces"),
-        (HEAD + "  learning_rte: 0.1\n", "no setting 'learning_rte'. Did you mean learning_rate"),
+        (HEAD + "  learning_rte: 0.1\n", "no setting 'learning_rte'. Did you mean 'learning_rate'"),
         (HEAD + "  learning_rate: 0,001\n", "learning_rate must be a number.*'0,001'"),
         (HEAD + "  buffer_size: 100,000\n", "buffer_size must be a whole number.*'100,000'"),
         (HEAD + "  normalize: true\n  frame_stack: 2\n", "normalizes and then stacks"),
@@ -147,16 +146,17 @@ def test_env_kwargs_reach_training_evaluation_and_the_recorder(train, zoo, monke
 def test_values_for_other_code_are_changed_only_where_yaml_misreads_them():
     typed = yaml.safe_load("{betas: [0.0, 0.999], eps: 1e-4, size: 1e3, name: '007', version: '1.10', limit: None}")
     meant = {"betas": [0.0, 0.999], "eps": 1e-4, "size": 1000, "name": "007", "version": "1.10", "limit": None}
-    assert repr(parse_numbers(typed)) == repr(meant)
+    assert repr(parse_values({"env_kwargs": typed})) == repr({"env_kwargs": meant})
 
 
-def test_an_atari_game_gets_the_atari_entry_and_never_the_default(tmp_path):
+def test_an_atari_game_gets_the_atari_entry_and_never_the_default(tmp_path, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Pong-v4", gym.envs.registration.EnvSpec("Pong-v4", "ale_py.env:AtariEnv"))
     conf = tmp_path / "mine.yml"
     conf.write_text("default: {tau: 0.1}\n")
     with pytest.raises(ValueError, match="no settings for Pong-v4"):
-        read_entry(str(conf), "Pong-v4", is_atari=True)
+        read_entry(str(conf), "Pong-v4")
     conf.write_text("default: {tau: 0.1}\natari: {tau: 0.2}\n")
-    assert read_entry(str(conf), "Pong-v4", is_atari=True) == ("atari", {"tau": 0.2})
+    assert read_entry(str(conf), "Pong-v4") == ("atari", {"tau": 0.2})
 
 
 @pytest.mark.parametrize("algo", ["ddqn", "rainbow"])
@@ -190,13 +190,11 @@ def test_policy_kwargs_may_name_classes(train):
 
 
 @pytest.mark.parametrize(
-    ("env_id", "module", "package"), [("LunarLander-v3", "Box2D", "box2d"), ("ALE/Nothing-v5", "ale_py", "ale-py")]
+    ("env_id", "module", "package"),
+    [("LunarLander-v3", "Box2D", "box2d"), ("MinAtar/Asterix-v1", "minatar", "minatar")],
 )
 def test_a_missing_package_is_named_with_its_install_command(train, monkeypatch, env_id, module, package):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None if name == module else name)
-    monkeypatch.setattr(sys, "argv", ["-m", "--algo=ddqn", "--env", env_id])
-    with patch.dict(gym.registry):
-        register_with_zoo()
-        with pytest.raises(ModuleNotFoundError, match=f"pip install {package}$"):
-            train(env=env_id)
+    monkeypatch.setattr(suites, "util", SimpleNamespace(find_spec=lambda name: name != module))
+    with pytest.raises(ModuleNotFoundError, match=f"pip install {package}$"):
+        train(env=env_id)
     assert not Path("logs").exists()

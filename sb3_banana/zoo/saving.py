@@ -1,0 +1,80 @@
+"""What a run saves into its folder while it goes on, and at its end."""
+
+import json
+import pickle
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_banana.agents.run_folder import RunFolder
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.files import atomic_write
+
+CHECKPOINT_SECONDS = 15
+
+
+def claim_run_folder(proposed: str) -> str:
+    """Make the folder ``NAME_N`` or, if another run has just taken it, the next free one. Return its path."""
+    stem, _, number = proposed.rpartition("_")
+    if not number.isdigit():  # with --uuid, the name is unique already
+        return proposed
+    Path(proposed).parent.mkdir(parents=True, exist_ok=True)
+    for folder in (f"{stem}_{number}" for number in count(int(number))):
+        with suppress(FileExistsError):
+            Path(folder).mkdir()
+            break
+    return folder
+
+
+def save_model(model: BaseAlgorithm, path: Path, folder: RunFolder) -> None:
+    """Save the model and the statistics that ``-i`` loads with it. A kill leaves the previous files whole."""
+    with atomic_write(path) as file:
+        model.save(file)
+    if (normalizer := model.get_vec_normalize_env()) is not None and folder.config.get("normalize") not in (
+        None,
+        False,
+    ):
+        with atomic_write(folder.path_for_statistics) as file:
+            pickle.dump(normalizer, file)
+
+
+def save_replay_buffer(model: BaseAlgorithm, folder: RunFolder) -> None:
+    if isinstance(model, OffPolicyAlgorithm):
+        with atomic_write(folder.replay_buffer) as file:
+            model.save_replay_buffer(file)
+
+
+class SaveAlongTheWay(BaseCallback):
+    """Keeps a recent checkpoint for a run that is killed, and the model at the moment that it solves its task.
+
+    :param buffer_freq: Steps of the vectorized environment between saves of the replay buffer. 0 is never.
+    """
+
+    def __init__(self, folder: RunFolder, buffer_freq: int) -> None:
+        super().__init__()
+        self.folder, self.buffer_freq = folder, buffer_freq
+
+    def _on_training_start(self) -> None:
+        self.saved_at = time.monotonic()
+        self.unsolved = self.model if isinstance(self.model, DoubleDQN) and not self.model.solved_episode else None
+
+    def _on_step(self) -> bool:
+        if time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
+            save_model(self.model, self.folder.rolling_checkpoint, self.folder)
+            self.saved_at = time.monotonic()
+        if self.buffer_freq > 0 and self.n_calls % self.buffer_freq == 0:
+            save_replay_buffer(self.model, self.folder)
+        return True
+
+    def _on_rollout_end(self) -> None:
+        # The solving episode has been counted by now, and no gradient step has followed it yet.
+        if self.unsolved is not None and (episode := self.unsolved.solved_episode) is not None:
+            self.unsolved = None
+            self.model.save(self.folder.solved_model)
+            record = {"episode": episode, "timesteps": self.model.num_timesteps}
+            self.folder.solved_record.write_text(json.dumps(record) + "\n", encoding="utf-8")
