@@ -1,12 +1,10 @@
 """Randomized Double DQN and Unity's Banana task for Stable-Baselines3. Importing this registers the environments."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from sb3_banana.compat import MovedModules
 from sb3_banana.solving import BANANA_THRESHOLD
 
 if TYPE_CHECKING:
@@ -56,7 +54,6 @@ _ENTRY_POINTS = {
 
 for _env_id, _entry_point in _ENTRY_POINTS.items():
     gymnasium.register(_env_id, _entry_point, reward_threshold=BANANA_THRESHOLD)
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

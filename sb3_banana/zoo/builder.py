@@ -16,7 +16,6 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_banana.checks import ALGORITHMS, algorithms, choice, class_by_name, refuse
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.acceleration import prefers_cpu
 from sb3_banana.ddqn.env_record import EnvRecord
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.suites import find_spec
@@ -44,7 +43,7 @@ def on_best_device(make: Callable[..., Model], device: th.device | str = "auto")
     """Call ``make(device=...)``. Under ``"auto"``, a model that is faster on the CPU than on a GPU stays there."""
     gpu = get_device(device) if device == "auto" and get_device(device).type != "cpu" else None
     model = make(device="cpu" if gpu else device)
-    if gpu and not (isinstance(model, DoubleDQN) and prefers_cpu(model)):
+    if gpu and not (isinstance(model, DoubleDQN) and model.prefers_cpu()):
         del model  # so that two replay buffers never exist at once
         model = make(device=gpu)
     elif gpu and model.verbose > 0:

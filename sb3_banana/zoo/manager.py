@@ -24,7 +24,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.checks import ALGORITHMS
-from sb3_banana.ddqn import DoubleDQN, exploration
+from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.masking import masked
@@ -178,7 +178,7 @@ class Manager(exp_manager.ExperimentManager):
             return model
         # A named file may hold the saved value by habit, but whoever types it wants epsilon to start there again.
         if "exploration_initial_eps" in (self.custom_hyperparams or ()):
-            exploration.restart(model, model.num_timesteps)
+            model.restart_exploration()
             print(f"Continuing with epsilon set to {model.exploration_rate:g}")
         # A new folder: SB3 would go on in the newest one, which may be another run's.
         model.set_logger(configure_logger(self.verbose, self.tensorboard_log, type(model).__name__))

@@ -1,6 +1,5 @@
 """Following a run: a bar in a terminal or a notebook, and a line every 100 episodes in a pipe or a file."""
 
-from collections import deque
 from contextlib import ExitStack, suppress
 from statistics import fmean
 
@@ -9,22 +8,10 @@ from stable_baselines3.common.logger import HumanOutputFormat
 from tqdm import tqdm
 
 from sb3_banana.progress import can_show_bar, showing_progress
-from sb3_banana.solving import WINDOW, solving_episode
+from sb3_banana.solving import SolveTracker
 
 EPISODES_PER_LINE = 100
 MOST_LINES = 100  # for tasks with a great many short episodes
-
-
-class SolveTracker:
-    def __init__(self, threshold: float | None) -> None:
-        self.threshold = threshold
-        self.episode: int | None = None
-        self.recent_scores: deque[float] = deque(maxlen=WINDOW)
-
-    def add(self, score: float, episode: int) -> None:
-        self.recent_scores.append(score)
-        if self.episode is None and self.threshold is not None and solving_episode(self.recent_scores, self.threshold):
-            self.episode = episode
 
 
 class Progress(BaseCallback):

@@ -78,7 +78,7 @@ def test_a_wrong_class_is_refused(train, user_module, name, algo, message):
 )
 def test_auto_stays_on_the_cpu_for_the_fused_path_on_a_machine_with_a_gpu(monkeypatch, capsys, asked, is_fused, chosen):
     monkeypatch.setattr(th.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(builder, "prefers_cpu", lambda model: is_fused)
+    monkeypatch.setattr(DoubleDQN, "prefers_cpu", lambda model: is_fused)
     model = DoubleDQN("MlpPolicy", "CartPole-v1", device="cpu", verbose=1)
 
     def make(device):  # this machine may have no GPU to make it on
