@@ -41,14 +41,21 @@ def import_by_name(setting: str, name: object) -> Any:
     try:
         return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"The {setting} {name} cannot be imported ({error}). {IMPORT_ADVICE}") from error
+        raise ValueError(f"The {setting} {name} cannot be imported ({error}). {import_advice(error)}") from error
+
+
+def import_advice(error: BaseException) -> str:
+    """How to get the module that a saved file needs. The agents that Zoo has published need the old gym."""
+    if isinstance(error, ImportError) and str(error.name).partition(".")[0] == "gym":
+        return "It was saved with the old gym, which SB3 reads through shimmy. Run: pip install gym shimmy"
+    return IMPORT_ADVICE
 
 
 def class_by_name(setting: str, name: object, base: type[T]) -> type[T]:
     """The subclass of ``base`` that ``"module.Class"`` names. Nothing else is returned, so nothing else gets called."""
     found = import_by_name(setting, name)
     if not (isinstance(found, type) and issubclass(found, base)):
-        refuse(setting, name, f"a subclass of {base.__name__}")
+        refuse(f"The {setting}", name, f"a subclass of {base.__name__}")
     return found
 
 

@@ -1,7 +1,6 @@
 """The shipped agents: ``NAME.npz`` holds the weights and ``NAME.json`` the rest, so that neither is a pickle."""
 
 import json
-from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -10,23 +9,26 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_banana.checks import algorithms
+from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.saving import check_format
 
 AGENTS = Path(__file__).parent / "shipped"
-_ALGORITHM_HOMES = {"DoubleDQN": "sb3_banana.ddqn", "Rainbow": "sb3_banana.rainbow"}
 
 
 def pretrained_names() -> list[str]:
     return sorted(path.stem for path in AGENTS.glob("*.json"))
 
 
-def algorithm_class(name: str) -> Any:
-    if name not in _ALGORITHM_HOMES:
-        raise ValueError(f"This sb3-banana has no algorithm {name!r}. Upgrade it.")
-    return getattr(import_module(_ALGORITHM_HOMES[name]), name)
+def algorithm_class(name: str) -> type[DoubleDQN]:
+    """The class of ours that a file names as its ``algorithm``."""
+    for algorithm in algorithms().values():
+        if algorithm.__name__ == name:
+            return algorithm
+    raise ValueError(f"This sb3-banana has no algorithm {name!r}. Upgrade it.")
 
 
-def load_pretrained(name: str, device: th.device | str = "auto") -> Any:
+def load_pretrained(name: str, device: th.device | str = "auto") -> DoubleDQN:
     """Load a shipped agent, such as ``"ddqn"``, as a ``DoubleDQN`` or a ``Rainbow``. ``make_env`` gives its env."""
     if name not in pretrained_names():
         raise ValueError(f"No shipped agent is called {name!r}. There are: {', '.join(pretrained_names())}.")
@@ -49,13 +51,13 @@ def load_pretrained(name: str, device: th.device | str = "auto") -> Any:
 
 
 def build_model(
-    algorithm: Any,
+    algorithm: type[DoubleDQN],
     policy: Any,
     observation_space: spaces.Space,
     action_space: spaces.Space,
     attributes: dict[str, Any],
     **arguments: Any,
-) -> Any:
+) -> DoubleDQN:
     """A new model with no environment, made as SB3's ``load`` makes one: ``attributes`` stand for those of a zip."""
     model = algorithm(policy, None, _init_setup_model=False, **arguments)
     model.observation_space, model.action_space, model.n_envs = observation_space, action_space, 1
@@ -64,7 +66,7 @@ def build_model(
     return model
 
 
-def set_weights(model: Any, weights: dict[str, th.Tensor]) -> None:
+def set_weights(model: DoubleDQN, weights: dict[str, th.Tensor]) -> None:
     model.q_net.load_state_dict(weights)
     model.q_net_target.load_state_dict(weights)
 

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -38,12 +38,22 @@ def group_runs(sources: Iterable[Source], env_id: str | None = None) -> Groups:
         run = run if run.env_id else replace(run, env_id=env_id, has_own_task=has_own_task)
         setting = json.dumps([run.algo, run.environment, run.settings], sort_keys=True, default=str)
         groups[label, folder, "" if label else setting].append(run)
-    labelled = _with_labels(groups)
-    for label, runs in labelled.items():
-        seeds = Counter((run.seed, run.environment) for run in runs if run.seed is not None)
-        if repeated := [seed for (seed, _), count in seeds.items() if count > 1]:
-            warnings.warn(f"{label} has seed {repeated[0]} more than once, which narrows its intervals.", stacklevel=2)
-    return labelled
+    return {label: _without_repeats(runs) for label, runs in _with_labels(groups).items()}
+
+
+def _without_repeats(runs: list[Run]) -> list[Run]:
+    """A seed that was run again gives the same scores. Counting it twice would narrow the setting's intervals."""
+    kept: list[Run] = []
+    for run in sorted(runs, key=lambda run: -len(run.scores)):
+        twins = (other for other in kept if (other.seed, other.environment) == (run.seed, run.environment))
+        same = [other.path for other in twins if np.array_equal(other.scores[: len(run.scores)], run.scores)]
+        if run.seed is not None and same:
+            warnings.warn(
+                f"{run.path} repeats {same[0]}, with the same seed and scores, and is left out.", stacklevel=3
+            )
+        else:
+            kept.append(run)
+    return [run for run in runs if any(run is other for other in kept)]
 
 
 def _read_sources(sources: Iterable[Source]) -> Iterator[tuple[str, str, Run]]:

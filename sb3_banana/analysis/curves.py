@@ -5,16 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_banana.agents.zoo_files import read_zoo_file
+from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.runs import Run
 from sb3_banana.solving import moving_mean
 
 CURVES = ("training", "evaluation", "values")
 X_AXES = {"episodes": "Episode", "steps": "Environment steps", "time": "Seconds of training"}
-_SAVED = {
-    "evaluation": ("evaluations.npz", ["results"]),
-    "values": ("values.npz", ["predicted_value", "discounted_return"]),
-}
+_SAVED_SERIES = {"evaluation": ["results"], "values": ["predicted_value", "discounted_return"]}
 
 
 class Curve(NamedTuple):
@@ -37,16 +34,16 @@ def read_curves(run: Run, kind: str, x: str = "steps") -> list[Curve]:
     """One curve of scores or, for ``"values"``, the predicted value and the return. Empty if the run has none."""
     if kind == "training":
         return [Curve(positions(run, x), moving_mean(run.scores))]
-    name, keys = _SAVED[kind]
-    if not (path := run.path / name).is_file():
+    folder = RunFolder(run.path)
+    if not (path := folder.values if kind == "values" else folder.evaluations).is_file():
         return []
     try:
         with path.open("rb") as file, np.load(file) as saved:
             steps = saved["timesteps"].astype(float)
-            series = [saved[key].reshape(len(steps), -1).mean(axis=1) for key in keys]
+            series = [saved[key].reshape(len(steps), -1).mean(axis=1) for key in _SAVED_SERIES[kind]]
     except (ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is damaged, or Zoo is writing it just now: {error}") from error
-    args = read_zoo_file(run.path, "args.yml")
+    args = folder.args
     if args.get("trained_agent"):  # its counter went on from the first run's, but its episodes count from 0
         steps -= steps[0] - args["eval_freq"]
     places = steps if x == "steps" else np.interp(steps, run.steps, positions(run, x))

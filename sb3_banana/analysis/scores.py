@@ -4,6 +4,8 @@ import csv
 import json
 import re
 import warnings
+from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ def read_scores(path: Path, column: str | None = None) -> np.ndarray:
     if path.stat().st_size > MAX_SCORE_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_SCORE_BYTES // 10**6} MB that a list of scores may be.")
     try:
-        table = _read_table(path)
+        table = _read_table(path, column)
         name = _score_column(table, column, f"{path}:NAME")
         scores = _numbers(table[name])
     except json.JSONDecodeError as error:
@@ -48,19 +50,36 @@ def as_scores(data: Any) -> np.ndarray:
     return _numbers(table[_score_column(table, None, "that column alone")])
 
 
-def _read_table(path: Path) -> pd.DataFrame:
+def _read_table(path: Path, column: str | None) -> pd.DataFrame:
     if path.suffix.lower() == ".npy":
         try:  # mapping a file unpickles nothing, and allocates nothing for a size that its header merely claims
             return _as_table(np.array(np.lib.format.open_memmap(path, mode="r")))
         except ValueError as error:
             raise ValueError(f"this is not a whole array of numbers ({error}). Save it with np.save.") from error
     text = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-")
-    return _as_table(json.loads(text)) if path.suffix.lower() == ".json" else _parse_text(text)
+    if path.suffix.lower() == ".json":
+        return _as_table(json.loads(text))
+    table = _parse_text(text)
+    if column is None and list(table) == ["1", "2"]:
+        _refuse_decimal_commas(text.split(), table["1"])
+    return table
+
+
+def _refuse_decimal_commas(lines: list[str], first_column: pd.Series) -> None:
+    """Lines such as 5,5 may be one score or two numbers. They are two if the first one numbers the episodes."""
+    is_numbered = _counts_episodes(first_column) and (lines[0].startswith(("0,", "1,")) or len(lines) >= 10)
+    if len(lines) > 1 and not is_numbered and all(re.fullmatch(r"[-+]?\d+(,\d+)?", line) for line in lines):
+        example = next(line for line in lines if "," in line)
+        raise ValueError(
+            f"{example!r} may be one score with a decimal comma, or two columns. For the first, write decimals as "
+            f"{example.replace(',', '.')}. For the second, add a first line with the columns' names."
+        )
 
 
 def _as_table(data: Any) -> pd.DataFrame:
-    if isinstance(data, dict):  # single values beside the lists, such as a seed, are not columns
-        table = pd.DataFrame({name: pd.Series(part) for name, part in data.items() if isinstance(part, list | dict)})
+    if isinstance(data, dict):
+        lists = dict(_lists_in(data))
+        table = pd.DataFrame(zip_longest(*lists.values(), fillvalue=""), columns=list(lists), dtype=object)
     elif isinstance(data, pd.DataFrame) or (isinstance(data, list) and data and isinstance(data[0], dict)):
         table = pd.DataFrame(data)
     else:
@@ -69,6 +88,15 @@ def _as_table(data: Any) -> pd.DataFrame:
             raise ValueError(f"expected a list of scores, but got {type(data).__name__} with the shape {array.shape}.")
         table = pd.DataFrame(array) if array.dtype.names else _unnamed(pd.DataFrame(array))
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="episode")).rename(columns=str)
+
+
+def _lists_in(data: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Each list, by its dotted keys. Single values, such as a seed or a learning rate, are passed over."""
+    for name, part in data.items():
+        if isinstance(part, dict) and not all(str(key).isdecimal() for key in part):
+            yield from _lists_in(part, f"{prefix}{name}.")
+        elif isinstance(part, list | dict):  # pandas writes a column as a dict by row number
+            yield f"{prefix}{name}", list(part.values() if isinstance(part, dict) else part)
 
 
 def _unnamed(table: pd.DataFrame) -> pd.DataFrame:
@@ -127,12 +155,20 @@ def _score_column(table: pd.DataFrame, chosen: str | None, how_to_choose: str) -
     if repeated := table.columns[table.columns.duplicated()].tolist():
         raise ValueError(f"several columns are named {repeated[0]!r}. Give them different names.")
     counters = [name for name in table if table.shape[1] > 1 and _counts_episodes(table[name])]
-    numeric = [name for name in table if name not in counters and _to_numbers(table[name]).notna().any()]
+    numeric = [name for name in table if name not in counters and _is_mostly_numbers(table[name])]
+    if not numeric and table.shape[1] > 1 and chosen not in table:
+        raise ValueError(f"none of {', '.join(map(repr, table.columns[:20]))} holds a score for each episode.")
     candidates = [name for name in numeric if _SCORE_NAME.fullmatch(name)] or numeric or list(table)
     if chosen in table or (chosen is None and len(candidates) == 1):
         return chosen or candidates[0]
     problem = "several columns could be the score" if chosen is None else f"there is no column {chosen!r}. Expected"
     raise ValueError(f"{problem}: {', '.join(map(repr, candidates[:20]))}. Choose one by giving {how_to_choose}.")
+
+
+def _is_mostly_numbers(column: pd.Series) -> bool:
+    """A column that is named as the score needs only one, so that its spoiled cells are reported."""
+    share = _to_numbers(column[column != ""]).notna().mean()
+    return bool(share > (0 if _SCORE_NAME.fullmatch(str(column.name)) else 0.5))
 
 
 def _counts_episodes(column: pd.Series) -> bool:

@@ -33,7 +33,7 @@ def import_(
       sb3-banana import checkpoint.pth -o mine-tanh.zip --activation tanh
     """
     _options.check_output(output, force, [".zip"])
-    from sb3_banana.agents.checkpoints import read_checkpoint
+    from sb3_banana.agents.importing.checkpoints import read_checkpoint
 
     network = read_checkpoint(checkpoint, (activation or "relu").lower(), key, reading)
     network.to_model().save(output)

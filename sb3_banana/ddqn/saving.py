@@ -1,30 +1,38 @@
-"""Saving that cannot lose the previous file, and loading that says what is wrong."""
+"""The format of saved models: writing one without losing the previous file, and reading one of any release."""
 
-import difflib
 import inspect
 import io
 import json
-import sys
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
+import gymnasium as gym
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, describe_space, env_attribute
+from sb3_banana.checks import class_by_name, import_advice, refuse_unknown
+from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces, env_attribute
 from sb3_banana.files import atomic_write
 
 FORMAT_VERSION = 1
+# A subclass that overrides only these learns in its own way, but plays as our class does with the same weights.
+_LEARNING_METHODS = {
+    *("__init__", "learn", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "train", "_sample"),
+    *("_penalize_gaps", "_loss", "_optimize", "_update_target", "_update_priorities", "_record_values"),
+}
 
 File = str | Path | io.BufferedIOBase
+Settings = dict[str, Any]
+
+# Writing
 
 
 def writer(path: File, suffix: str) -> AbstractContextManager[Any]:
@@ -43,6 +51,28 @@ def model_writer(path: File) -> Iterator[io.BytesIO]:
         file.write(archive.getbuffer())
 
 
+def header(cls: type) -> Settings:
+    """What every zip says of itself: its format, and the class that wrote it."""
+    ours = _our_ancestor(cls)
+    methods = {name for name in dir(ours) if hasattr(inspect.getattr_static(ours, name), "__get__")}
+    overridden = {name for name in methods if inspect.getattr_static(cls, name) != inspect.getattr_static(ours, name)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "algorithm": ours.__name__,
+        "algorithm_class": None if cls is ours else f"{cls.__module__}.{cls.__qualname__}",
+        # A mixin brings a __dict__ and a __weakref__ of its own.
+        "plays_like_algorithm": overridden <= {*_LEARNING_METHODS, "__dict__", "__weakref__"},
+    }
+
+
+def _our_ancestor(cls: type) -> type:
+    """``DoubleDQN`` or ``Rainbow``, whichever ``cls`` is or extends."""
+    return next(base for base in cls.__mro__ if base.__module__.startswith("sb3_banana."))
+
+
+# Reading
+
+
 def path_to_read(path: File, suffix: str) -> File:
     """As in SB3, the suffix may be left out."""
     if not isinstance(path, str | Path):
@@ -53,7 +83,7 @@ def path_to_read(path: File, suffix: str) -> File:
     raise FileNotFoundError(f"{path} is a folder, not a {suffix} file." if Path(path).is_dir() else f"No file {path}.")
 
 
-def read_settings(path: File) -> dict[str, Any]:
+def read_settings(path: File) -> Settings:
     """The attributes in an SB3 zip that is whole and not too new. Pickled ones stay pickled."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -65,7 +95,7 @@ def read_settings(path: File) -> dict[str, Any]:
             if not {"data", "policy.pth"} <= set(archive.namelist()):
                 hint = "If it is a PyTorch checkpoint, convert it with `sb3-banana import`."
                 raise ValueError(f"{path} is not a Stable-Baselines3 model. {hint}")
-            settings = json.loads(archive.read("data"))
+            settings = json.loads(archive.read("data").decode())
     except (zipfile.BadZipFile, zlib.error, EOFError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated or damaged, or is not a saved model ({error}).") from error
     check_format(path, settings.get("format_version", FORMAT_VERSION))
@@ -80,99 +110,23 @@ def check_format(path: File, version: Any) -> None:
         )
 
 
-def unpickle(settings: dict[str, Any], name: str) -> Any:
-    """One attribute from what ``read_settings`` returned."""
-    return json_to_data(json.dumps({name: settings.get(name)})).get(name)
+def is_pickled(value: object) -> bool:
+    """Whether a value from ``read_settings`` is a pickle, which SB3 makes of all that JSON cannot hold."""
+    return isinstance(value, dict) and ":serialized:" in value
 
 
-def algorithm_name(cls: type) -> str:
-    """A user's subclass goes by the name of the class of ours that it extends."""
-    return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_banana."))
-
-
-def class_to_load(path: File, settings: dict[str, Any], cls: type) -> Any:
-    """``cls``, or the user's subclass that the zip names when ``cls`` is one of ours."""
-    saved, expected = settings.get("algorithm"), algorithm_name(cls)
-    if saved is None:
-        policy = unpickle(settings, "policy_class")
-        if policy is not None and not issubclass(policy, DQNPolicy):
-            raise ValueError(f"{path} holds a {policy.__name__}, which {expected} cannot load. Use its own algorithm.")
-        saved = "DoubleDQN"  # stock DQN has the same networks
-    if saved != expected:
-        raise ValueError(f"{path} does not hold a {expected} model. Load it with {saved}.load, or its --algo in Zoo.")
-    is_ours = cls.__module__.startswith("sb3_banana.")
-    return import_class(settings["algorithm_class"]) if is_ours and settings.get("algorithm_class") else cls
-
-
-def import_class(name: str) -> Any:
-    """The class ``"module.Class"``. The module may be in the current folder, which commands do not search."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+def unpickle(settings: Settings, name: str, replaced: Settings | None = None) -> Any:
+    """One attribute from what ``read_settings`` returned, unless ``replaced`` has it. This runs code from the zip."""
     try:
-        return resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"The algorithm_class {name} cannot be imported ({error}). Name it as module.Class, and run the command "
-            "from that module's folder or add the folder to PYTHONPATH."
-        ) from error
+        return json_to_data(json.dumps({name: settings.get(name)}), replaced).get(name)
+    except ImportError as error:
+        raise ValueError(f"The model's {name} cannot be imported ({error}). {import_advice(error)}") from error
 
 
-def keywords_for_load(
-    keywords: dict[str, Any], settings: dict[str, Any], cls: type, replaced: dict[str, Any]
-) -> dict[str, Any]:
-    """The keywords of ``load``, checked, with the defaults that they would meet in the constructor.
-
-    :param settings: Those in the zip.
-    :param replaced: The ``custom_objects`` of ``load``.
-    """
-    arguments = {name for base in cls.__mro__ for name in inspect.signature(base).parameters}
-    known = {*arguments, *settings, *RECORDED_ATTRIBUTES, "algorithm_class"}
-    for name in keywords.keys() - known:
-        hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, known, n=1))
-        raise ValueError(f"{cls.__name__} has no setting {name!r}.{hint}")
-    # What "auto" chose may no longer suit: tau, say, when target_update_interval is new.
-    chosen = settings.get("_automatic", {})
-    automatic = {name: "auto" for name, value in chosen.items() if settings[name] == value and name not in replaced}
-    if keywords.get("policy_kwargs") is not None and "net_arch" in (saved := unpickle(settings, "policy_kwargs")):
-        keywords = keywords | {"policy_kwargs": {"net_arch": saved["net_arch"], **keywords["policy_kwargs"]}}
-    # SB3 applies custom_objects only to what the zip holds, and a zip of the first release lacks the newer settings.
-    newer = {name: replaced[name] for name in replaced.keys() & {"predict_with", "gap_penalty"} - settings.keys()}
-    return _upgrades(settings) | automatic | newer | keywords
-
-
-def _upgrades(settings: dict[str, Any]) -> dict[str, Any]:
-    """Attributes that the first release did not save, and that follow from those that it did."""
-    if "_first_epsilon" in settings:
-        return {}
-    upgrades = {"predict_with": settings.get("predict_with", "online")}
-    upgrades |= {"_first_epsilon": settings.get("exploration_initial_eps") if settings.get("num_timesteps") else None}
-    if "_linear_horizon" not in settings:  # a zip of SB3's own DQN
-        upgrades["_linear_horizon"] = settings.get("_total_timesteps", 0)
-    # Only `import` made a model that names an environment, but has never been given one.
-    if settings.get("env_id") and settings.get("wrapper_names") is None and not settings.get("num_timesteps"):
-        upgrades |= {"imported": True, "predict_with": "target"}  # its two networks are still the same
-    return upgrades
-
-
-def check_env(path: File, settings: dict[str, Any], env: VecEnv, custom_objects: dict[str, Any] | None) -> None:
-    spec = env_attribute(env, "spec")
-    saved_id, given_id = settings.get("env_id"), None if spec is None else spec.id
-    for name in ("observation_space", "action_space"):
-        saved, given = (custom_objects or {}).get(name, unpickle(settings, name)), getattr(env, name)
-        if saved != given:
-            raise ValueError(
-                f"{path} is a model for {saved_id or 'another environment'}, and does not fit "
-                f"{given_id or 'this environment'} as given: its {name.replace('_', ' ')} is {describe_space(saved)}, "
-                f"not {describe_space(given)}. Use the environment, options and preprocessing that it was trained with."
-            )
-    if saved_id and given_id and saved_id != given_id:  # with equal spaces, this may be transfer learning
-        warnings.warn(f"{path} was trained on {saved_id}, not on {given_id}.", stacklevel=3)
-
-
-def header(cls: type) -> dict[str, Any]:
-    """What every zip says of itself: its format, and the class that wrote it."""
-    own = None if cls.__module__.startswith("sb3_banana.") else f"{cls.__module__}.{cls.__qualname__}"
-    return {"format_version": FORMAT_VERSION, "algorithm": algorithm_name(cls), "algorithm_class": own}
+def arguments_of(cls: type) -> Settings:
+    """The default of each argument that the constructor of ``cls`` takes or hands on, or None where it has none."""
+    parameters = (item for base in reversed(cls.__mro__) for item in inspect.signature(base).parameters.values())
+    return {item.name: None if item.default is item.empty else item.default for item in parameters}
 
 
 @dataclass(frozen=True)
@@ -181,21 +135,125 @@ class LoadPlan:
 
     cls: Any
     path: File
-    custom_objects: dict[str, Any]
-    keywords: dict[str, Any]
-    settings: dict[str, Any]
-
-    @property
-    def verbose(self) -> int:
-        return self.settings.get("verbose", 0)
+    custom_objects: Settings
+    keywords: Settings
+    verbose: int
+    env_id: str | None
+    spaces: tuple[Any, Any]
 
     def check_env(self, env: VecEnv) -> None:
-        check_env(self.path, self.settings, env, self.custom_objects)
+        given_id = getattr(env_attribute(env, "spec"), "id", None)
+        if isinstance(self.spaces[0], gym.Space):  # SB3 converts those of the old gym, and then checks them itself
+            mismatch = f"{self.path} is a model for {self.env_id or 'another environment'}, and does not fit"
+            given = env.observation_space, env.action_space
+            check_spaces(self.spaces, given, f"{mismatch} {given_id or 'this environment'} as given")
+        if self.env_id and given_id and self.env_id != given_id:  # with equal spaces, this may be transfer learning
+            warnings.warn(f"{self.path} was trained on {self.env_id}, not on {given_id}.", stacklevel=3)
 
 
-def plan_load(cls: type, path: File, custom_objects: dict[str, Any] | None, keywords: dict[str, Any]) -> LoadPlan:
-    """Check a zip and the arguments of ``cls.load``."""
+def plan_load(cls: type, path: File, custom_objects: Settings | None, keywords: Settings) -> LoadPlan:
+    """Check a zip and the arguments of ``cls.load``, and bring what an older release saved up to date."""
     path, replaced = path_to_read(path, ".zip"), custom_objects or {}
     settings = read_settings(path)
-    cls = class_to_load(path, settings | replaced | keywords, cls)
-    return LoadPlan(cls, path, replaced, keywords_for_load(keywords, settings, cls, replaced), settings)
+    spaces = unpickle(settings, "observation_space", replaced), unpickle(settings, "action_space", replaced)
+    _check_algorithm(path, settings, replaced, _our_ancestor(cls).__name__)
+    cls = recorded_class(path, (settings | replaced | keywords).get("algorithm_class"), cls)
+    keywords = _upgrades(settings, replaced) | _checked_keywords(cls, settings, replaced, keywords) | header(cls)
+    return LoadPlan(cls, path, replaced, keywords, settings.get("verbose", 0), settings.get("env_id"), spaces)
+
+
+def _check_algorithm(path: File, settings: Settings, replaced: Settings, expected: str) -> None:
+    if "algorithm" not in settings:
+        policy = unpickle(settings, "policy_class", replaced)
+        if policy is not None and not issubclass(policy, DQNPolicy):
+            raise ValueError(f"{path} holds a {policy.__name__}, which {expected} cannot load. Use its own algorithm.")
+    if (saved := settings.get("algorithm", "DoubleDQN")) != expected:  # stock DQN has the networks of DoubleDQN
+        raise ValueError(f"{path} does not hold a {expected} model. Load it with {saved}.load, or its --algo in Zoo.")
+
+
+def recorded_class(path: File, name: str | None, cls: type) -> Any:
+    """The subclass of ``cls`` that saved the zip under this name. A user's own ``cls`` may stand in for it."""
+    if name is None:
+        return cls
+    if cls is not _our_ancestor(cls):
+        with suppress(ValueError):
+            return class_by_name("algorithm_class", name, cls)
+        return cls
+    try:
+        return class_by_name("algorithm_class", name, cls)
+    except ValueError as error:
+        short = str(name).rpartition(".")[2]
+        is_local = str(name).startswith("__main__.") or "<locals>" in str(name)
+        cause = f"The class {name} was defined in a script, a notebook or a function." if is_local else error
+        raise ValueError(
+            f"{path} needs its own class. {cause} In Python, {short}.load(path) gives a model that every function "
+            f"takes. For the commands, put the class in a module, then load the model with it and save it again. "
+            f"{cls.__name__}.load(path, algorithm_class=None) takes the weights and leaves out the class."
+        ) from error
+
+
+def _checked_keywords(cls: type, settings: Settings, replaced: Settings, keywords: Settings) -> Settings:
+    """The keywords of ``load``, with the defaults that they would meet in the constructor."""
+    arguments = arguments_of(cls)
+    for name in keywords:
+        refuse_unknown(name, {*arguments, *settings, *RECORDED_ATTRIBUTES, "algorithm_class"}, cls.__name__)
+    # What "auto" chose may no longer suit: tau, say, when target_update_interval is new.
+    chosen = settings.get("_automatic", {})
+    automatic = {name: "auto" for name, value in chosen.items() if settings[name] == value and name not in replaced}
+    # SB3 applies custom_objects only to what the zip holds, and an older zip lacks the newer settings.
+    newer = arguments.keys() - settings.keys() - {"policy", "env", "device"}
+    keywords = automatic | {name: replaced[name] for name in newer & replaced.keys()} | keywords
+    if keywords.get("policy_kwargs") is not None and "net_arch" in (saved := unpickle(settings, "policy_kwargs")):
+        keywords["policy_kwargs"] = {"net_arch": saved["net_arch"], **keywords["policy_kwargs"]}
+    return keywords
+
+
+def _upgrades(settings: Settings, replaced: Settings) -> Settings:
+    """Attributes that the first release and stock ``DQN`` do not save, and that follow from those that they do."""
+    if settings.get("format_version", 1) > 1 or "predict_with" in settings:
+        return {}
+    has_learned = bool(settings.get("num_timesteps"))
+    first_epsilon = settings.get("exploration_initial_eps") if has_learned else None
+    upgrades = {"predict_with": "online", "_first_epsilon": first_epsilon}
+    if "algorithm" not in settings:
+        upgrades |= {"_linear_horizon": settings.get("_total_timesteps", 0), **_users_buffer(settings, replaced)}
+    # Only `import` made a model that names an environment, but has never been given one.
+    if settings.get("env_id") and settings.get("wrapper_names") is None and not has_learned:
+        upgrades |= {"imported": True, "predict_with": "target"}  # its two networks are still the same
+    return upgrades
+
+
+def _users_buffer(settings: Settings, replaced: Settings) -> Settings:
+    """Stock ``DQN`` saves the buffer that it has chosen as if the user had. That would outlive a new ``n_steps``."""
+    automatic = [NStepReplayBuffer] if settings.get("n_steps", 1) > 1 else [ReplayBuffer, DictReplayBuffer]
+    if "replay_buffer_class" in replaced or unpickle(settings, "replay_buffer_class") not in automatic:
+        return {}
+    keywords = unpickle(settings, "replay_buffer_kwargs", replaced) or {}
+    given = {name: value for name, value in keywords.items() if name not in ("n_steps", "gamma")}
+    return {"replay_buffer_class": None, "replay_buffer_kwargs": given}
+
+
+# The names that ddqn.py and zoo/builder.py still call.
+
+
+def algorithm_name(cls: type) -> str:
+    return _our_ancestor(cls).__name__
+
+
+def import_class(name: str) -> Any:
+    return class_by_name("algorithm_class", name, object)
+
+
+def class_to_load(path: File, settings: Settings, cls: type) -> Any:
+    _check_algorithm(path, settings, {}, algorithm_name(cls))
+    return recorded_class(path, settings.get("algorithm_class"), cls)
+
+
+def keywords_for_load(keywords: Settings, settings: Settings, cls: type, replaced: Settings) -> Settings:
+    unpickle(settings, "action_space", replaced)
+    return _upgrades(settings, replaced) | _checked_keywords(cls, settings, replaced, keywords)
+
+
+def check_env(path: File, settings: Settings, env: VecEnv, replaced: Settings | None) -> None:
+    spaces = unpickle(settings, "observation_space", replaced), unpickle(settings, "action_space", replaced)
+    LoadPlan(None, path, {}, {}, 0, settings.get("env_id"), spaces).check_env(env)

@@ -11,6 +11,7 @@ from sb3_banana.sim.scene import EPISODE_STEPS
 from sb3_banana.sim.world import World
 from sb3_banana.unity.builds import Build, find_build
 from sb3_banana.unity.player import Launch, Player, PlayerError
+from sb3_banana.unity.relaunching import Relauncher
 
 BACKENDS = ("simulator", "api4", "mlagents")
 # The environment variable that holds the default of each environment's ``executable``.
@@ -67,9 +68,7 @@ class Simulator:
 
 
 class RealPlayer:
-    """A Unity player. It is launched again for a new seed, after a failure, and to free the memory that it leaks.
-
-    The first launch happens at once, so that ``gym.make`` already refuses a wrong player.
+    """A Unity player. The first launch happens at once, so that ``gym.make`` already refuses a wrong player.
 
     :param name: ``"api4"`` or ``"mlagents"``.
     :param launch: How to start the player.
@@ -82,12 +81,12 @@ class RealPlayer:
     ) -> None:
         self.name = name
         self.launch = launch
-        self.relaunch_every = relaunch_every
         self.convert = convert
-        self._player: Player | None = self._start(None)
-        self.observation_shape, self.n_actions = self._player.observation_shape, self._player.n_actions
+        self._relauncher = Relauncher(self._start, None, relaunch_every)
+        with self._relauncher.player() as player:
+            self.observation_shape, self.n_actions = player.observation_shape, player.n_actions
         self._later_seeds = np.random.default_rng()
-        self._episodes = self._yellow = self._blue = 0
+        self._yellow = self._blue = 0
 
     def _start(self, seed: int | None) -> Player:
         if self.name == "api4":
@@ -101,28 +100,15 @@ class RealPlayer:
     def reset(self, seed: int | None) -> np.ndarray:
         if seed is not None:
             self._later_seeds = np.random.default_rng(seed)
-        elif self._player is None or 0 < self.relaunch_every <= self._episodes:
-            seed = int(self._later_seeds.integers(2**31))  # the same seed again would repeat the same layouts
-        try:
-            if self._player is None or (seed is not None and not self._player.try_seed(seed)):
-                self.close()
-                self._player = self._start(seed)
-            observation = self._player.reset()
-        except BaseException:  # Ctrl-C too: it leaves a message unanswered
-            self.close()
-            raise
-        self._episodes += 1
+        self._relauncher.prepare_episode(seed, lambda: int(self._later_seeds.integers(2**31)))
+        with self._relauncher.player() as player:
+            observation = player.reset()
         self._yellow = self._blue = 0
         return self.convert(observation)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if self._player is None:
-            raise PlayerError("The player was stopped in the middle of an episode. Call reset() to launch it again.")
-        try:
-            observation, reward, terminated, truncated = self._player.step(action)
-        except BaseException:
-            self.close()
-            raise
+        with self._relauncher.player() as player:
+            observation, reward, terminated, truncated = player.step(action)
         # A player reports only a step's sum, so a yellow and a blue banana eaten in the same step go uncounted.
         self._yellow += max(round(reward), 0)
         self._blue += max(-round(reward), 0)
@@ -130,9 +116,7 @@ class RealPlayer:
         return self.convert(observation), reward, terminated, truncated, info
 
     def close(self) -> None:
-        player, self._player, self._episodes = self._player, None, 0
-        if player is not None:
-            player.close()
+        self._relauncher.close()
 
 
 def choose_backend(

@@ -91,8 +91,8 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         wall_friction: bool | None = None,
         **unknown: Any,
     ) -> None:
-        if unknown:
-            raise ValueError(f"Unknown options {unknown}. The options are {', '.join(self._option_names())}.")
+        for option in unknown:
+            checks.refuse_unknown(option, self._option_names(), "This environment")
         physics = {"bite_slowdown": bite_slowdown, "wall_friction": wall_friction}
         switches = {name: checks.switch(name, value) for name, value in physics.items() if value is not None}
         if render_mode is not None:

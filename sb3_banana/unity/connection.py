@@ -89,7 +89,7 @@ class Connection:
                 raise self._no_connection(
                     f"{ending} before it connected",
                     "Check that the download is whole. On Linux without a display, use the NoVis build. "
-                    "On macOS, lift Gatekeeper's quarantine from the app: see docs/real-player.md.",
+                    "On macOS, lift Gatekeeper's quarantine from the app: see docs/real-players.md.",
                 )
         longer = "If the machine is only slow, raise the timeout option."
         if self._received:

@@ -3,6 +3,8 @@
 Where the original is not installed, the start-up hook makes ``import unityagents`` import this package.
 """
 
+import logging
+
 from sb3_banana.unityagents.brain import AllBrainInfo, BrainInfo, BrainParameters
 from sb3_banana.unityagents.environment import UnityEnvironment
 from sb3_banana.unityagents.exception import (
@@ -11,6 +13,9 @@ from sb3_banana.unityagents.exception import (
     UnityException,
     UnityTimeOutException,
 )
+
+# The original does this too, and course scripts that report their progress with logging.info rely on it.
+logging.basicConfig(level=logging.INFO)
 
 __all__ = [
     "AllBrainInfo",

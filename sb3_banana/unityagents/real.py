@@ -1,6 +1,7 @@
 """A real Udacity player behind ``UnityEnvironment``."""
 
-from dataclasses import replace
+from functools import partial
+from itertools import count
 
 from sb3_banana.envs.banana import CAMERA_RELAUNCH_EPISODES, DEFAULT_TIMEOUT
 from sb3_banana.unity import api4_messages as messages
@@ -8,6 +9,7 @@ from sb3_banana.unity.api4 import Api4Player
 from sb3_banana.unity.builds import Build
 from sb3_banana.unity.player import Launch, OtherBananaError, PlayerError
 from sb3_banana.unity.process import can_show_window
+from sb3_banana.unity.relaunching import Relauncher
 from sb3_banana.unityagents.brain import BrainInfo, banana_brain, brain_info
 
 
@@ -24,47 +26,33 @@ class RealBanana:
                 f"{build.executable} was built with ML-Agents 1.x, and unityagents speaks only to Udacity's players. "
                 "Open it with gymnasium.make('sb3_banana:Banana-v0', executable=...)."
             )
-        self._launch = Launch(build.executable, camera, graphics and can_show_window(build.executable), DEFAULT_TIMEOUT)
-        self._next_seed = seed
-        self._player: Api4Player | None = None
+        self._is_watched = graphics and can_show_window(build.executable)
+        self._later_seeds = count(seed + 1)
         try:
-            player = self._start()
+            self._open(build, camera, seed)
         except OtherBananaError:
-            self._launch = replace(self._launch, camera=not camera)
-            player = self._start()
-        self.brain = banana_brain(player.brain, self._launch.camera)
+            self._open(build, not camera, seed)
 
-    def _start(self) -> Api4Player:
-        self._player = Api4Player(self._launch, self._next_seed)
-        self._next_seed += 1  # the same seed again would repeat the same layouts
-        self._episodes = 0
-        return self._player
+    def _open(self, build: Build, camera: bool, seed: int) -> None:
+        launch = Launch(build.executable, camera, self._is_watched, DEFAULT_TIMEOUT)
+        self._relauncher = Relauncher(partial(Api4Player, launch), seed, CAMERA_RELAUNCH_EPISODES if camera else 0)
+        with self._relauncher.player() as player:
+            self.brain = banana_brain(player.brain, camera)
 
     def reset(self, train_mode: bool) -> BrainInfo:
-        if self._launch.camera and self._episodes == CAMERA_RELAUNCH_EPISODES:
-            self.close()
-        if self._player is None:
-            self._start()
-        self._episodes += 1
-        return self._exchange(messages.reset_reply(training=train_mode or not self._launch.watch))
+        self._relauncher.prepare_episode(None, lambda: next(self._later_seeds))
+        return self._exchange(messages.reset_reply(training=train_mode or not self._is_watched))
 
     def step(self, action: float, memory: list[float], text: str) -> BrainInfo:
         return self._exchange(messages.step_reply(self.brain.brain_name, action, memories=memory, text_actions=text))
 
     def close(self) -> None:
-        player, self._player = self._player, None
-        if player is not None:
-            player.close()
+        self._relauncher.close()
 
     def _exchange(self, reply: bytes) -> BrainInfo:
-        if self._player is None:
-            raise PlayerError("The player was stopped in the middle of an episode. Call reset() to launch it again.")
-        try:
-            agent, _ = self._player.exchange(reply)
-            observation = self._player.observation(agent)
-        except BaseException:  # Ctrl-C too: it leaves a message unanswered
-            self.close()
-            raise
+        with self._relauncher.player() as player:
+            agent, _ = player.exchange(reply)
+            observation = player.observation(agent)
         return brain_info(
             observation,
             agent.reward,

@@ -2,6 +2,7 @@ import json
 import zipfile
 from argparse import Namespace
 from collections import defaultdict, deque
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path, PureWindowsPath
 
@@ -11,15 +12,15 @@ import torch as th
 from torch import nn
 
 from sb3_banana import DoubleDQN, evaluate, import_checkpoint, load_pretrained
-from sb3_banana.agents.checkpoints import ACTIVATIONS
 from sb3_banana.agents.export import plain_layers
+from sb3_banana.agents.importing.checkpoints import ACTIVATIONS
 from sb3_banana.agents.models import q_values
 from tests.analysis.samples import cli, observations, outputs, stack
 
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_banana.agents.checkpoints.TRIAL_EPISODES", 4)
+    monkeypatch.setattr("sb3_banana.agents.importing.checkpoints.TRIAL_EPISODES", 4)
     th.manual_seed(0)
     return tmp_path / "checkpoint.pth"
 
@@ -141,6 +142,29 @@ def test_a_pickle_protocol_that_cannot_be_read_safely_is_named(path, as_zip):
     th.save(stack(37, 4).state_dict(), path, pickle_protocol=4, _use_new_zipfile_serialization=as_zip)
     with pytest.raises(ValueError, match=r"pickle protocol 4.*Save it again"):
         import_checkpoint(path)
+
+
+@pytest.mark.parametrize("content", [stack(37, 4).state_dict(), stack(37, 4)])
+def test_the_users_safe_globals_neither_change_nor_count(path, content):
+    th.save(content, path)
+    with th.serialization.safe_globals([np.ndarray, np.dtype, Namespace, nn.Sequential, nn.Linear]):
+        before = set(th.serialization.get_safe_globals())
+        with pytest.raises(ValueError, match="pickled module") if isinstance(content, nn.Module) else nullcontext():
+            import_checkpoint(path)
+        assert set(th.serialization.get_safe_globals()) == before
+
+
+@pytest.mark.parametrize("value_first", [True, False])
+def test_a_dueling_network_may_end_in_one_layer_of_five_units(path, value_first):
+    *hidden, last = plain_layers(load_pretrained("ddqn"))
+    both, rows = nn.Linear(last.in_features, 5), slice(None, None, 1 if value_first else -1)
+    parts = {name: [tensor.mean(dim=0, keepdim=True), tensor + 0.25] for name, tensor in last.state_dict().items()}
+    both.load_state_dict({name: th.cat(pair[rows]) for name, pair in parts.items()})
+    th.save(nn.ModuleList([*hidden, both]).state_dict(), path)
+    with pytest.warns(UserWarning, match=r"Value head: 2\[0:1\]" if value_first else r"Value head: 2\[4:5\]"):
+        model = import_checkpoint(path)
+    expected = q_values(load_pretrained("ddqn"), observations())
+    np.testing.assert_allclose(q_values(model, observations()), expected, atol=1e-4)
 
 
 def test_no_code_in_a_checkpoint_runs(path):

@@ -9,9 +9,9 @@ import torch as th
 from torch import nn
 
 from sb3_banana import evaluate, import_checkpoint, load_pretrained
-from sb3_banana.agents.checkpoints import ACTIVATIONS, ImportedNetwork, read_checkpoint
 from sb3_banana.agents.export import plain_layers
-from sb3_banana.agents.folding import value_folds
+from sb3_banana.agents.importing.checkpoints import ACTIVATIONS, ImportedNetwork, read_checkpoint
+from sb3_banana.agents.importing.folding import value_folds
 from sb3_banana.agents.models import q_values
 from tests.analysis.samples import cli, observations, outputs
 
@@ -171,7 +171,7 @@ def test_the_model_of_a_dueling_network_is_an_ordinary_one_with_its_q_values(pat
 
 
 def test_playing_chooses_among_ambiguous_readings_and_says_so(path, monkeypatch):
-    monkeypatch.setattr("sb3_banana.agents.checkpoints.TRIAL_EPISODES", 4)
+    monkeypatch.setattr("sb3_banana.agents.importing.checkpoints.TRIAL_EPISODES", 4)
     th.manual_seed(0)
     first, hidden, last = plain_layers(load_pretrained("ddqn"))
     value_hidden, value_last = trained(hidden.in_features, hidden.out_features, 1)

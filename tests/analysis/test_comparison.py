@@ -86,3 +86,11 @@ def test_the_command_writes_each_format_and_prints_the_table(logs, suffix, start
     assert output.read_bytes().startswith(start)
     assert "250 (200 to 330)" in result.stdout and r"_[red]$\oops$ \| x" in result.stdout
     assert "just-begun has no finished episode yet" in result.stderr
+
+
+def test_a_seed_that_was_run_again_counts_once(tmp_path):
+    for name, seed, scores in [("cut", 1, [1, 2]), ("whole", 1, [1, 2, 3]), ("other", 2, [1, 2, 3]), ("gpu", 2, [4])]:
+        write_run(tmp_path / name, scores, seed)
+    with pytest.warns(UserWarning, match="cut repeats .*whole"):
+        (runs,) = group_runs([tmp_path]).values()
+    assert sorted(run.path.name for run in runs) == ["gpu", "other", "whole"]

@@ -46,6 +46,7 @@ FORMS = {
     "list.json": json.dumps(SCORES),
     "pairs.json": json.dumps(list(enumerate(SCORES))),
     "dict.json": json.dumps({"seed": 3, "scores": SCORES, "losses": [1.5, 0.5]}),
+    "beside-settings.json": json.dumps({"config": {"lr": 0.5, "net": "mlp"}, "scores": SCORES, "tags": ["a"] * 9}),
     "records.json": TABLE.to_json(orient="records"),
     "columns.json": TABLE.to_json(),
     "flat.npy": np.array(SCORES, np.float32),
@@ -81,6 +82,11 @@ FAULTS = {
     "averages.csv": ("episode,score\n100,1.2\n200,4.5\n", "line 3: 'episode' does not go up by 1"),
     "total.csv": (CSV + "Total,21.75,\n", "line 7: 'episode' does not go up by 1"),
     "commas.csv": ("score\n1,5\n2,25\n", "line 2 has more values than line 1 has names"),
+    "decimal-commas.txt": ("5,5\n7,2\n", r"'5,5' may be one score with a decimal comma.*write decimals as 5\.5"),
+    "some-decimal-commas.csv": ("3\n-1,25\n7\n", "'-1,25' may be one score with a decimal comma"),
+    "counting-decimals.csv": ("5,1\n9,2\n4,3\n", "decimal comma"),
+    "rising-decimals.csv": ("5,5\n6,2\n7,7\n", "decimal comma"),
+    "words.json": ('{"tags": ["a", "b"], "done": [true, false]}', r"none of 'tags', 'done' holds a score"),
     "thousands.csv": ('score\n900\n"1,250"\n7\n', "line 3: expected a score such as 13 or -1.5, not '1,250'"),
     "shortened.txt": (str(np.zeros(2000)), r"not '\.\.\.'"),
     "empty.txt": ("", "no scores"),
@@ -105,6 +111,18 @@ def test_a_column_is_chosen_after_a_colon(tmp_path):
     assert {label: run.scores.tolist() for label, (run,) in groups.items()} == {"dqn": [1, 5], "Mine": [4, 2, 9]}
     with pytest.raises(ValueError, match=r"no column 'DQN'.*'dqn', 'ddqn'"):
         group_runs([f"{path}:DQN"])
+
+
+def test_numbered_whole_scores_are_not_taken_for_decimals(tmp_path):
+    assert read_run(saved(tmp_path, "a.csv", "1,5\n2,7\n3,2\n")).scores.tolist() == [5, 7, 2]
+
+
+def test_every_json_entry_that_is_offered_holds_scores(tmp_path):
+    others = {"config": {"lr": 0.001, "batch": 64}, "layers": ["relu", "tanh", 4], "empty": [], "seed": 1}
+    path = saved(tmp_path, "a.json", json.dumps({"dqn": [1, 5], "runs": {"ddqn": [4, 2, 9]}, **others}))
+    with pytest.raises(ValueError, match=r"could be the score: 'dqn', 'runs\.ddqn'\. Choose"):
+        read_run(path)
+    assert [read_run(path, name).scores.tolist() for name in ("dqn", "runs.ddqn")] == [[1, 5], [4, 2, 9]]
 
 
 class Touch:

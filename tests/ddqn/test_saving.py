@@ -9,11 +9,12 @@ import pytest
 import torch as th
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.ddqn.saving import read_settings
+from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
 from tests.analysis.samples import small_model
 from tests.systems import needs_links
 
@@ -95,7 +96,11 @@ def test_the_zip_records_its_format_env_and_preprocessing_and_keeps_them_without
     DoubleDQN.load(tmp_path / "first").save(tmp_path / "second")
     for name in ("first.zip", "second.zip"):
         settings = read_settings(tmp_path / name)
-        assert (settings["format_version"], settings["env_id"], settings["frame_stack"]) == (1, "Banana-v0", 2)
+        assert (settings["format_version"], settings["env_id"], settings["frame_stack"]) == (
+            FORMAT_VERSION,
+            "Banana-v0",
+            2,
+        )
         assert settings["env_kwargs"] == {"wall_friction": False}
         assert settings["normalization"]["statistics"][""]["mean"] == [0.25] * 37
 
@@ -118,9 +123,9 @@ def test_a_flipped_byte_is_noticed(saved):
 def test_a_newer_format_is_refused(saved):
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(saved.with_name("new.zip"), "w") as new:
         for name in old.namelist():
-            newer = name == "data" and json.dumps(json.loads(old.read(name)) | {"format_version": 2})
+            newer = name == "data" and json.dumps(json.loads(old.read(name)) | {"format_version": 99})
             new.writestr(name, newer or old.read(name))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         DoubleDQN.load(saved.with_name("new.zip"))
 
 
@@ -164,6 +169,28 @@ def test_stock_dqn_and_subclasses_share_zips_with_double_dqn(tmp_path, saver, lo
     model = small_model(algorithm=saver)
     model.save(tmp_path / "model")
     th.testing.assert_close(loader.load(tmp_path / "model").q_net.state_dict(), model.q_net.state_dict())
+
+
+@pytest.mark.parametrize(("saved_steps", "n_steps"), [(1, 3), (3, 1), (3, 5), (3, None)])
+def test_a_stock_zip_takes_a_new_n_steps_and_gamma(tmp_path, saved_steps, n_steps):
+    kept = {"handle_timeout_termination": False}
+    small_model(algorithm=DQN, n_steps=saved_steps, replay_buffer_kwargs=dict(kept)).save(tmp_path / "model")
+    changes = {"gamma": 0.5, "learning_starts": 100} | ({"n_steps": n_steps} if n_steps else {})
+    model = DoubleDQN.load(tmp_path / "model", gym.make("Banana-v0"), **changes).learn(20)
+    discounts = model.replay_buffer.sample(100).discounts
+    assert (0.5 if discounts is None else discounts.min()) == 0.5 ** (n_steps or saved_steps)
+    assert (model.replay_buffer_class, model.replay_buffer_kwargs, model.predict_with) == (None, kept, "online")
+
+
+class OwnBuffer(ReplayBuffer):
+    pass
+
+
+def test_a_stock_zip_keeps_the_buffer_class_that_its_user_chose(tmp_path):
+    small_model(algorithm=DQN, replay_buffer_class=OwnBuffer).save(tmp_path / "model")
+    assert type(DoubleDQN.load(tmp_path / "model").replay_buffer) is OwnBuffer
+    with pytest.raises(ValueError, match="OwnBuffer"):
+        DoubleDQN.load(tmp_path / "model", n_steps=3)
 
 
 @pytest.mark.parametrize(

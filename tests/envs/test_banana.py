@@ -101,7 +101,7 @@ def test_a_step_before_reset_is_refused():
 @VECTOR_ENVS
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"no_graphics": True}, "no_graphics.*The options are.*executable"), ({"wall_friction": "no"}, "True or False")],
+    [({"no_graphics": True}, "no_graphics.*It has: .*executable"), ({"wall_friction": "no"}, "True or False")],
 )
 def test_bad_options_are_refused(env_id, options, message):
     with pytest.raises(ValueError, match=message):

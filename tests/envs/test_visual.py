@@ -84,7 +84,7 @@ def test_the_mirror_shows_the_bananas_of_the_mirrored_world_and_swaps_the_turns(
         ({"frame_size": (42, 42)}, "from 13 to 84"),
         ({"below_horizon": "yes"}, "True or False"),
         ({"jpeg_quality": True}, "jpeg_quality must be a whole number from 1 to 100"),
-        ({"size": 42}, "Unknown options.*frame_size"),
+        ({"size": 42}, "no setting 'size'.*frame_size"),
     ],
 )
 def test_bad_options_are_refused(options, message):

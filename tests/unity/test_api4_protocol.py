@@ -35,7 +35,7 @@ def test_seed_0_still_sends_its_empty_message():
     assert dig(messages.seed_reply(0), 3, 2) == b""
 
 
-@pytest.mark.skipif(not os.environ.get(peer.VARIABLE), reason=f"set {peer.VARIABLE}: see docs/real-player.md")
+@pytest.mark.skipif(not os.environ.get(peer.VARIABLE), reason=f"set {peer.VARIABLE}: see docs/real-players.md")
 def test_unityagents_sees_the_same_episodes_on_the_stand_in_as_we_do(tmp_path, make_env):
     executable = make_player(tmp_path)
     actions = random_actions(0)

@@ -192,7 +192,7 @@ def test_a_bad_path_in_the_variable_names_it_and_does_not_fall_back(tmp_path, mo
         ({"executable": 5}, "executable must be"),
         *(({"timeout": value}, "timeout must be") for value in (0, -1, float("nan"), float("inf"), "60", None, True)),
         *(({"relaunch_every": value}, "relaunch_every must be") for value in (-1, 2.5, True)),
-        ({"worker_id": 1}, "The options are render_mode, executable, backend, timeout"),
+        ({"worker_id": 1}, "It has: backend, bite_slowdown, executable, relaunch_every"),
     ],
 )
 def test_bad_options_are_refused_before_any_launch(tmp_path, options, message):

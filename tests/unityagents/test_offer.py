@@ -52,12 +52,15 @@ def test_a_finder_without_find_spec_is_passed_over(hook, monkeypatch, name):
 
 def test_plain_python_runs_the_courses_first_lines_with_one_notice_and_without_torch():
     script = (
-        "from unityagents import UnityEnvironment; import sys\n"
-        "env = UnityEnvironment(file_name='...'); env.reset(); env.step(0)\n"
+        "from unityagents import UnityEnvironment; import logging, sys\n"
+        "env = UnityEnvironment(file_name='...'); env.reset(); env.step(0); logging.info('Episode 1')\n"
         "print(env.brain_names, {'torch', 'grpc', 'pygame'} & {*sys.modules})"
     )
     # The installed .pth file then imports this checkout's hook, and not a copy from the day of the install.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (STARTUP, STARTUP.parent)))}
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert result.stderr == "Running sb3-banana's simulator of Banana, because there is no Unity player at '...'.\n"
+    assert result.stderr.splitlines() == [
+        "WARNING:unityagents:Running sb3-banana's simulator of Banana, because there is no Unity player at '...'.",
+        "INFO:root:Episode 1",  # as with the original, which switches this level on
+    ]
     assert result.stdout == "['BananaBrain'] set()\n"

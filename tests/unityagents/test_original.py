@@ -14,7 +14,7 @@ from tests.unity.stand_ins import leftovers, make_player
 SCRIPT = Path(__file__).with_name("observe_client.py")
 
 
-@pytest.mark.skipif(not os.environ.get(peer.VARIABLE), reason=f"set {peer.VARIABLE}: see docs/real-player.md")
+@pytest.mark.skipif(not os.environ.get(peer.VARIABLE), reason=f"set {peer.VARIABLE}: see docs/real-players.md")
 @pytest.mark.filterwarnings("ignore:An action other than")
 @pytest.mark.parametrize(
     ("steps", "config"),

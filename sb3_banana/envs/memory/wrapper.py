@@ -36,7 +36,7 @@ def remember_step(
 
 
 class BananaMemory(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.RecordConstructorArgs):
-    """Appends to the rays what the agent has seen before. docs/memory.md lists the values.
+    """Appends to the rays what the agent has seen before. docs/environments.md lists the values.
 
     It reads only observations, actions and rewards, so it works on the real player as on the simulator.
     """

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, islice, pairwise, product
 
-from sb3_banana.agents.layers import BatchNorm, Layer
+from sb3_banana.agents.importing.layers import BatchNorm, Layer
 from sb3_banana.sim.scene import OBSERVATION_SIZE, Action
 
 MAX_READINGS = 24
@@ -44,6 +44,10 @@ class Reading:
     @property
     def used(self) -> Chain:
         return (*self.trunk, *self.advantage, *self.value, *(norm for norm, _ in self.norms))
+
+    def uses(self, layer: Layer) -> bool:
+        """Whether it uses the layer, whole or split into two heads."""
+        return any(part.position == layer.position for part in self.used)
 
     def describe(self) -> list[str]:
         parts = {"Trunk": self.trunk, "Advantage head" if self.value else "Layers": self.advantage}
@@ -88,7 +92,16 @@ def _layouts(layers: Chain, any_order: bool) -> list[Reading]:
         shared = len(set(first) & set(second))
         if first[:shared] == second[:shared] and shared < min(len(first), len(second)):
             layouts.append(Reading(first[:shared], first[shared:], second[shared:]))
+    if all(layer.inputs != len(Action) + 1 for layer in layers):
+        layouts += [split for chain in chains if chain[-1].outputs == len(Action) + 1 for split in _split_last(chain)]
     return _likeliest(replace(layout, rank=_rank_layout(layout, layers)) for layout in layouts)
+
+
+def _split_last(chain: Chain) -> Iterator[Reading]:
+    """A dueling network may end in one layer, whose first or last unit is the value."""
+    last, count = chain[-1], len(Action)
+    yield Reading(chain[:-1], (last.units(1, count + 1),), (last.units(0, 1),))
+    yield Reading(chain[:-1], (last.units(0, count),), (last.units(count, count + 1),))
 
 
 def _chains(layers: Chain, width: int, any_order: bool, before: Chain = ()) -> Iterator[Chain]:
@@ -101,9 +114,9 @@ def _chains(layers: Chain, width: int, any_order: bool, before: Chain = ()) -> I
 
 
 def _rank_layout(layout: Reading, layers: Chain) -> Rank:
-    trunk, advantage, value, used = layout.trunk, layout.advantage, layout.value, layout.used
+    trunk, advantage, value = layout.trunk, layout.advantage, layout.value
     is_trained = any(layer.spread > 1 for layer in layers if layer.inputs == OBSERVATION_SIZE)
-    misused = sum((layer in used) == (is_trained and layer.looks_untrained) for layer in layers)
+    misused = sum(layout.uses(layer) == (is_trained and layer.looks_untrained) for layer in layers)
     disorder = _out_of_order(trunk + advantage) + _out_of_order(trunk + value)
     # Whether the heads are saved one after the other or alternating, the one that starts first usually ends first.
     crossed = bool(value) and (advantage[0].position < value[0].position) != (

@@ -2,7 +2,7 @@
 
 import torch as th
 
-from sb3_banana.agents.readings import Chain, Reading
+from sb3_banana.agents.importing.readings import Chain, Reading
 
 Linear = tuple[th.Tensor, th.Tensor]  # weight and bias
 

@@ -7,7 +7,7 @@ import zipfile
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -42,7 +42,7 @@ def _load(path: Path) -> Any:
         raise FileNotFoundError(f"No file {path}.")
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is larger than the {MAX_BYTES // 10**6} MB that a checkpoint may be.")
-    with th.serialization.safe_globals(_data_types()), warnings.catch_warnings():
+    with _allowing_only(_data_types()), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about pickle protocols and storage types of old releases
         try:
             return th.load(path, map_location="cpu", weights_only=True)
@@ -50,6 +50,18 @@ def _load(path: Path) -> Any:
             raise
         except Exception as error:  # on a damaged file, torch raises errors of almost any type
             raise ValueError(_why_unreadable(path, error)) from error
+
+
+@contextmanager
+def _allowing_only(types: list[Any]) -> Iterator[None]:
+    """Torch has one list for the whole process, and its own ``safe_globals`` would take the user's entries off it."""
+    users = th.serialization.get_safe_globals()
+    th.serialization.clear_safe_globals()
+    try:
+        with th.serialization.safe_globals(types):
+            yield
+    finally:
+        th.serialization.add_safe_globals(users)
 
 
 def _why_unreadable(path: Path, error: Exception) -> str:

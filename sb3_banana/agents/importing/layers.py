@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch as th
 
-from sb3_banana.agents.state_dicts import StateDict
+from sb3_banana.agents.importing.state_dicts import StateDict
 
 MAX_WEIGHTS = 50_000_000  # a view of a small storage can claim any shape
 BATCH_NORM_EPSILON = 1e-5  # torch's default, which a state dict does not hold
@@ -48,6 +48,10 @@ class Layer:
     def looks_untrained(self) -> bool:
         """Training soon pushes some weights past the bound."""
         return 0.8 < self.spread <= 1
+
+    def units(self, start: int, stop: int) -> "Layer":
+        """The part of the layer that computes these outputs."""
+        return Layer(f"{self.name}[{start}:{stop}]", self.position, self.weight[start:stop], self.bias[start:stop])
 
     def __str__(self) -> str:
         return f"{self.name or 'layer'} ({self.inputs} to {self.outputs})"

@@ -1,0 +1,121 @@
+"""Loading the zip of any SB3 algorithm in order to play it."""
+
+import inspect
+import pickle
+import warnings
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_banana.agents.pretrained import algorithm_class
+from sb3_banana.agents.run_folder import RunFolder
+from sb3_banana.agents.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
+from sb3_banana.checks import import_advice
+from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, describe_normalization, recorded_options
+from sb3_banana.ddqn.saving import Settings, arguments_of, is_pickled, read_settings, recorded_class, unpickle
+
+_FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}
+_ONLY_FOR_LEARNING = {
+    *("learning_rate", "lr_schedule", "exploration_schedule", "action_noise", "env", "replay_buffer"),
+    *("_last_obs", "_last_original_obs", "_last_episode_starts", "ep_info_buffer", "ep_success_buffer"),
+}
+
+
+def load_zip(path: Path, trust: bool) -> BaseAlgorithm:
+    """The model on the CPU, with the record of its task.
+
+    :param trust: Whether to unpickle as SB3 does, which runs any code that the zip or its run folder holds.
+    """
+    settings = read_settings(path)
+    passes_for_weights = path.suffix.lower() in (".pth", ".pt")  # people expect such a file to hold no code
+    trust = trust and not passes_for_weights
+    try:
+        with warnings.catch_warnings():
+            # For a class that its module lacks, SB3 only warns, and then builds another network.
+            warnings.filterwarnings("error", "Could not deserialize object policy_", UserWarning)
+            algorithm = _our_algorithm(path, settings) or _stock_algorithm(path, settings, trust)
+            replaced = _replacements(path, settings, algorithm, trust)
+            model = algorithm.load(path, device="cpu", custom_objects=replaced, seed=None)
+        if not isinstance(model, DoubleDQN):
+            vars(model).update(_record_from_run(path.parent, trust))
+    except (ImportError, UserWarning) as error:
+        cause = error if isinstance(error, ImportError) else error.__context__ or error
+        raise ValueError(f"{path} needs code that cannot be imported: {cause}. {import_advice(cause)}") from error
+    except pickle.UnpicklingError as error:  # from torch, which SB3 lets read nothing but tensors
+        raise ValueError(f"The weights in {path} are damaged, or hold something other than tensors.") from error
+    except StoredCodeError as error:
+        first = f"rename it to .zip (it is an SB3 model, and no {path.suffix} is trusted) and " * passes_for_weights
+        advice = f"If you trust whoever made the file, {first}pass --trust (trust=True in Python)."
+        raise StoredCodeError(f"{error} {advice}") from error
+    return model
+
+
+def _our_algorithm(path: Path, settings: Settings) -> type[BaseAlgorithm] | None:
+    """The class that saved the zip. A subclass that is missing is not needed if it only learned in another way."""
+    if "algorithm" not in settings:
+        return None
+    ours = algorithm_class(settings["algorithm"])
+    try:
+        return recorded_class(path, settings.get("algorithm_class"), ours)
+    except ValueError:
+        if settings.get("plays_like_algorithm"):
+            return ours
+        raise
+
+
+def _stock_algorithm(path: Path, settings: Settings, trust: bool) -> type[BaseAlgorithm]:
+    """A stock zip does not name its algorithm. Its policy does, and the saved settings tell PPO from A2C."""
+    from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
+
+    saved = settings.get("policy_class")
+    if is_pickled(saved):
+        saved = unpickle(settings, "policy_class") if trust else unpickle_attribute(path, "policy_class", saved)
+    stock: list[Any] = [DQN, QRDQN, A2C, PPO, TRPO, RecurrentPPO, MaskablePPO, DDPG, TD3, SAC, TQC, CrossQ, ARS]
+    for policy in getattr(saved, "__mro__", ()):
+        if users := [algorithm for algorithm in stock if policy in algorithm.policy_aliases.values()]:
+            return max(users, key=lambda algorithm: len(settings.keys() & inspect.signature(algorithm).parameters))
+    raise ValueError(f"{path} holds an algorithm that SB3 lacks. Load it yourself, and pass it to sb3_banana.evaluate.")
+
+
+def _replacements(path: Path, settings: Settings, algorithm: type, trust: bool) -> Settings:
+    """A value in place of each pickle that SB3 must not read. What playing does not need gets its default."""
+    # Playing needs no replay. A pixel agent's own buffer would ask for gigabytes, and HER's for an environment.
+    replaced: Settings = {"buffer_size": 256, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
+    replaced |= {"optimize_memory_usage": False, "algorithm_class": None}  # the class has been chosen already
+    defaults = arguments_of(algorithm)
+    pickled = {key for key, value in settings.items() if is_pickled(value) and key not in replaced}
+    replaced |= {key: defaults.get(key) for key in pickled & _ONLY_FOR_LEARNING}
+    has_own_play = settings.get("algorithm_class") and not settings.get("plays_like_algorithm")
+    for key in [] if trust else sorted(pickled - _ONLY_FOR_LEARNING):
+        try:
+            replaced[key] = unpickle_attribute(path, key, settings[key])
+        except StoredCodeError:
+            # A user's own predict may read any attribute, and an attribute may hide a method.
+            if key in _FOR_PLAYING or has_own_play or callable(getattr(algorithm, key, None)):
+                raise
+            replaced[key] = defaults.get(key)
+    return replaced
+
+
+def _record_from_run(run: Path, trust: bool) -> dict[str, Any]:
+    """Stock algorithms save nothing about their environment, but Zoo does, beside the zip."""
+    folder = RunFolder(run)
+    args, config = folder.args, folder.config
+    if config.get("vec_env_wrapper"):
+        raise ValueError(f"{run} was trained behind a vec_env_wrapper, which only Zoo's `enjoy` can rebuild.")
+    normalization = None
+    if config.get("normalize"):
+        if (statistics := folder.statistics) is None:
+            raise FileNotFoundError(f"{run} was trained on normalized observations, but has no vecnormalize.pkl.")
+        normalizer = pickle.loads(statistics.read_bytes()) if trust else unpickle_normalizer(statistics)
+        normalization = describe_normalization(normalizer)
+    return {
+        "env_id": args.get("env"),
+        "env_kwargs": recorded_options(args.get("env_kwargs") or config.get("env_kwargs") or {}),
+        "env_wrapper": config.get("env_wrapper"),
+        "frame_stack": config.get("frame_stack"),
+        "normalization": normalization,
+    }
