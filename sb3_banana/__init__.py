@@ -8,8 +8,8 @@ import gymnasium
 from sb3_banana.solving import BANANA_THRESHOLD
 
 if TYPE_CHECKING:
-    from sb3_banana.agents.checkpoints import import_checkpoint
     from sb3_banana.agents.environment import make_env
+    from sb3_banana.agents.importing.checkpoints import import_checkpoint
     from sb3_banana.agents.pretrained import load_pretrained
     from sb3_banana.analysis.evaluation import evaluate
     from sb3_banana.analysis.plotting import plot
@@ -38,7 +38,7 @@ _HOMES = {
     "DoubleDQN": "sb3_banana.ddqn",
     "Rainbow": "sb3_banana.rainbow",
     "evaluate": "sb3_banana.analysis.evaluation",
-    "import_checkpoint": "sb3_banana.agents.checkpoints",
+    "import_checkpoint": "sb3_banana.agents.importing.checkpoints",
     "load_pretrained": "sb3_banana.agents.pretrained",
     "make_env": "sb3_banana.agents.environment",
     "make_model": "sb3_banana.zoo.builder",

@@ -15,7 +15,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import StackedObservations, VecTransposeImage
 
 from sb3_banana.agents.adapters import FunctionAgent, NetworkAgent
-from sb3_banana.agents.models import IMPORT_ADVICE, ModelSource, load_model
+from sb3_banana.agents.models import ModelSource, load_model
+from sb3_banana.checks import IMPORT_ADVICE
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import describe_env, describe_normalization, describe_space
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError

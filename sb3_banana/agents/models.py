@@ -16,7 +16,6 @@ from sb3_banana.agents.importing import import_checkpoint
 from sb3_banana.agents.pretrained import load_pretrained, pretrained_names
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.agents.zips import load_zip
-from sb3_banana.checks import IMPORT_ADVICE  # noqa: F401
 
 Agent = BaseAlgorithm | BasePolicy | FunctionAgent | NetworkAgent
 ModelSource = Agent | str | Path | th.nn.Module | Callable[[Any], Any]

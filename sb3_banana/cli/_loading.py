@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from sb3_banana.agents.checkpoints import ImportedNetwork
+    from sb3_banana.agents.importing.checkpoints import ImportedNetwork
 
 
 def load_agent(source: str, env_id: str | None = None) -> Any:
-    from sb3_banana.agents.checkpoints import read_checkpoint
+    from sb3_banana.agents.importing.checkpoints import read_checkpoint
     from sb3_banana.agents.models import is_checkpoint, load_model
 
     if not is_checkpoint(source):
@@ -23,7 +23,7 @@ def load_agent(source: str, env_id: str | None = None) -> Any:
 
 def report_import(network: "ImportedNetwork", assumed_relu: bool, err: bool = False) -> None:
     """Print what was read and assumed, and how well it plays. A warning follows if it seems to be misread."""
-    from sb3_banana.agents.checkpoints import OWN_MODULE_ADVICE, POOR_SCORE, TRIAL_EPISODES, TRIAL_EPSILON
+    from sb3_banana.agents.importing.checkpoints import OWN_MODULE_ADVICE, POOR_SCORE, TRIAL_EPISODES, TRIAL_EPSILON
 
     for line in network.describe():
         click.echo(line, err=err)

@@ -231,29 +231,3 @@ def _users_buffer(settings: Settings, replaced: Settings) -> Settings:
     keywords = unpickle(settings, "replay_buffer_kwargs", replaced) or {}
     given = {name: value for name, value in keywords.items() if name not in ("n_steps", "gamma")}
     return {"replay_buffer_class": None, "replay_buffer_kwargs": given}
-
-
-# The names that ddqn.py and zoo/builder.py still call.
-
-
-def algorithm_name(cls: type) -> str:
-    return _our_ancestor(cls).__name__
-
-
-def import_class(name: str) -> Any:
-    return class_by_name("algorithm_class", name, object)
-
-
-def class_to_load(path: File, settings: Settings, cls: type) -> Any:
-    _check_algorithm(path, settings, {}, algorithm_name(cls))
-    return recorded_class(path, settings.get("algorithm_class"), cls)
-
-
-def keywords_for_load(keywords: Settings, settings: Settings, cls: type, replaced: Settings) -> Settings:
-    unpickle(settings, "action_space", replaced)
-    return _upgrades(settings, replaced) | _checked_keywords(cls, settings, replaced, keywords)
-
-
-def check_env(path: File, settings: Settings, env: VecEnv, replaced: Settings | None) -> None:
-    spaces = unpickle(settings, "observation_space", replaced), unpickle(settings, "action_space", replaced)
-    LoadPlan(None, path, {}, {}, 0, settings.get("env_id"), spaces).check_env(env)

@@ -1,1 +1,0 @@
-from sb3_banana.agents.importing.checkpoints import *  # noqa: F403
