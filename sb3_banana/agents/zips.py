@@ -19,7 +19,7 @@ from sb3_banana.ddqn.saving import Settings, arguments_of, is_pickled, read_sett
 
 _FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}
 _ONLY_FOR_LEARNING = {
-    *("learning_rate", "lr_schedule", "exploration_schedule", "action_noise", "env", "replay_buffer"),
+    *("learning_rate", "lr_schedule", "exploration_schedule", "action_noise", "replay_buffer"),
     *("_last_obs", "_last_original_obs", "_last_episode_starts", "ep_info_buffer", "ep_success_buffer"),
 }
 
@@ -84,7 +84,8 @@ def _replacements(path: Path, settings: Settings, algorithm: type, trust: bool) 
     """A value in place of each pickle that SB3 must not read. What playing does not need gets its default."""
     # Playing needs no replay. A pixel agent's own buffer would ask for gigabytes, and HER's for an environment.
     replaced: Settings = {"buffer_size": 256, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
-    replaced |= {"optimize_memory_usage": False, "algorithm_class": None}  # the class has been chosen already
+    # The class has been chosen already, and SB3 would make whatever environment the zip names as "env".
+    replaced |= {"optimize_memory_usage": False, "algorithm_class": None, "env": None}
     defaults = arguments_of(algorithm)
     pickled = {key for key, value in settings.items() if is_pickled(value) and key not in replaced}
     replaced |= {key: defaults.get(key) for key in pickled & _ONLY_FOR_LEARNING}

@@ -22,7 +22,9 @@ from sb3_banana.checks import class_by_name, import_advice, refuse_unknown
 from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces, env_attribute
 from sb3_banana.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A setting that is newer than a zip gets its default, or the value here where the default would change the model.
+_AS_BEFORE = {"predict_with": "online", "mask_source": None}
 # A subclass that overrides only these learns in its own way, but plays as our class does with the same weights.
 _LEARNING_METHODS = {
     *("__init__", "learn", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "train", "_sample"),
@@ -209,12 +211,18 @@ def _checked_keywords(cls: type, settings: Settings, replaced: Settings, keyword
 
 
 def _upgrades(settings: Settings, replaced: Settings) -> Settings:
-    """Attributes that the first release and stock ``DQN`` do not save, and that follow from those that they do."""
-    if settings.get("format_version", 1) > 1 or "predict_with" in settings:
-        return {}
+    """Attributes that older releases and stock ``DQN`` do not save, and that follow from those that they do."""
+    upgrades: Settings = {name: value for name, value in _AS_BEFORE.items() if name not in settings}
+    if settings.get("format_version", 1) > 1:
+        return upgrades
+    if settings.get("algorithm") == "Rainbow":
+        sigma = {"noisy_sigma": settings["noisy_sigma"]} if settings["noisy"] else {}
+        upgrades["_network_settings"] = settings["_network_settings"] | sigma
+        upgrades["_beta_start"] = [settings["priority_beta"], 0]
+    if "_first_epsilon" in settings:  # the second release
+        return upgrades
     has_learned = bool(settings.get("num_timesteps"))
-    first_epsilon = settings.get("exploration_initial_eps") if has_learned else None
-    upgrades = {"predict_with": "online", "_first_epsilon": first_epsilon}
+    upgrades["_first_epsilon"] = settings.get("exploration_initial_eps") if has_learned else None
     if "algorithm" not in settings:
         upgrades |= {"_linear_horizon": settings.get("_total_timesteps", 0), **_users_buffer(settings, replaced)}
     # Only `import` made a model that names an environment, but has never been given one.

@@ -21,7 +21,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana import DoubleDQN, Rainbow, make_env
+from sb3_banana import DoubleDQN, Rainbow, make_env, make_model
 from sb3_banana.agents.models import load_model, q_values
 from sb3_banana.agents.unpickling import unpickle_attribute
 from sb3_banana.ddqn.saving import is_pickled, read_settings
@@ -112,6 +112,29 @@ def test_a_pickle_inside_a_pickle_is_not_read(algorithm, key):
     with suppress(ValueError, TypeError, AttributeError, NotImplementedError):  # a dict is of no use there
         load_model(rewritten("model.zip", **{key: pickled(pickled(Payload()))}))
     assert not MARK.exists()
+
+
+def test_an_environment_that_a_zip_names_for_sb3_is_not_made():
+    small_model().save("model.zip")
+    assert load_model(rewritten("model.zip", env="Banana-v0")).env is None
+
+
+def test_the_settings_of_a_run_folder_are_read_without_running_code():
+    run = write_run(Path("run"), [1], algo="dqn")
+    small_model(algorithm=DQN).save(run / "Banana-v0.zip")
+    for name in ("args.yml", "config.yml"):
+        (run / "Banana-v0" / name).write_text(f"env: Banana-v0\nnote: !!python/object/apply:{__name__}.leave_mark []")
+    assert load_model(run).env_id == "Banana-v0" and not MARK.exists()
+
+
+@pytest.mark.parametrize("algo", ["ddqn", "rainbow"])
+@pytest.mark.parametrize("env_id", ["Banana-v0", "VisualBanana-v0", "MountainCar-v0", "Blackjack-v1"])
+def test_what_our_own_entries_build_needs_no_trust(algo, env_id):
+    model = make_model(env_id, algo=algo, buffer_size=100)
+    model.save("model.zip")
+    loaded, observation = load_model("model.zip"), model.env.reset()
+    assert (type(loaded.policy), loaded.policy_kwargs) == (type(model.policy), model.policy_kwargs)
+    np.testing.assert_array_equal(q_values(loaded, observation), q_values(model, observation))
 
 
 def test_code_among_the_weights_is_refused():

@@ -8,9 +8,10 @@ import gymnasium as gym
 import pytest
 import torch as th
 from sb3_contrib import QRDQN
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN, Rainbow
@@ -182,6 +183,15 @@ def test_a_stock_zip_takes_a_new_n_steps_and_gamma(tmp_path, saved_steps, n_step
     assert (model.replay_buffer_class, model.replay_buffer_kwargs, model.predict_with) == (None, kept, "online")
 
 
+@pytest.mark.parametrize("saver", [DQN, DoubleDQN])
+def test_a_model_with_her_is_loaded_without_an_env_and_learns_once_it_has_one(tmp_path, saver):
+    settings = {"replay_buffer_class": HerReplayBuffer, "learning_starts": 8, "batch_size": 4}
+    small_model(BitFlippingEnv(3), saver, "MultiInputPolicy", **settings).save(tmp_path / "model")
+    model = DoubleDQN.load(tmp_path / "model")
+    model.set_env(BitFlippingEnv(3))
+    assert model.learn(24)._n_updates == 4 and type(model.replay_buffer) is HerReplayBuffer
+
+
 class OwnBuffer(ReplayBuffer):
     pass
 
@@ -197,8 +207,7 @@ def test_a_stock_zip_keeps_the_buffer_class_that_its_user_chose(tmp_path):
     ("other", "message"),
     [
         (lambda: small_model(make_vec_env(lambda: gym.make("Banana-v0"), 2)), "n_envs=1, and the model has n_envs=2"),
-        (lambda: small_model("CartPole-v1"), r"spaces are .*\(37,\).*\(4,\)"),
-        (lambda: small_model(n_steps=3), "one-step returns only"),
+        (lambda: small_model("CartPole-v1"), r"observation space is .*\(37,\).*\(4,\)"),
     ],
 )
 def test_a_buffer_that_does_not_fit_is_refused_and_the_model_keeps_its_own(tmp_path, other, message):
@@ -219,9 +228,9 @@ def test_a_truncated_buffer_is_named_as_such(tmp_path, kept):
         model.load_replay_buffer(path)
 
 
-@pytest.mark.parametrize("n_steps", [1, 2])
-def test_a_loaded_buffer_takes_the_models_gamma_and_n_steps(tmp_path, n_steps):
-    small_model(n_steps=3, gamma=0.9, learning_starts=100).learn(20).save_replay_buffer(tmp_path / "buffer")
+@pytest.mark.parametrize(("saved_steps", "n_steps"), [(3, 1), (3, 2), (1, 3)])
+def test_a_loaded_buffer_takes_the_models_gamma_and_n_steps(tmp_path, saved_steps, n_steps):
+    small_model(n_steps=saved_steps, gamma=0.9, learning_starts=100).learn(20).save_replay_buffer(tmp_path / "buffer")
     model = small_model(n_steps=n_steps, gamma=0.5)
     model.load_replay_buffer(tmp_path / "buffer")
     assert model.replay_buffer.size() == 20

@@ -8,12 +8,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from sb3_banana import DoubleDQN
+from sb3_banana import DoubleDQN, Rainbow
 from sb3_banana.agents.models import load_model, q_values
+from sb3_banana.ddqn.saving import arguments_of, read_settings
 from tests.formats.make import (
     FOLDERS,
     HERE,
-    KINDS,
     MORE_STEPS,
     banana,
     first_q_values,
@@ -29,7 +29,7 @@ def facts_of(name):
     return json.loads((HERE / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize("name", [f"{folder}/{kind}" for folder in FOLDERS[1:] for kind in KINDS])
+@pytest.mark.parametrize("name", [f"{x}/{path.stem}" for x in FOLDERS[1:] for path in sorted((HERE / x).glob("*.pkl"))])
 def test_a_model_opens_whole_plays_as_it_did_and_learns_on(name):
     model, facts = reopen(HERE / name), facts_of(name)
     observations = stored_observations(model)
@@ -44,7 +44,7 @@ def test_a_model_opens_whole_plays_as_it_did_and_learns_on(name):
 
 @pytest.mark.parametrize("folder", FOLDERS[1:])
 def test_the_stored_models_tell_right_from_wrong(folder):
-    facts = {kind: facts_of(f"{folder}/{kind}") for kind in KINDS}
+    facts = {kind: facts_of(f"{folder}/{kind}") for kind in ("target", "online", "nearly_solved", "solved", "linear")}
     assert facts["target"]["actions"] != facts["online"]["actions"]
     for kind, epsilons, episodes in [
         ("nearly_solved", [0.995**98, 0.995**102], [None, 100]),
@@ -67,6 +67,27 @@ def test_a_model_of_the_first_release_opens_whole_and_learns_on(name):
     assert (before["epsilon"], before["solved_episode"]) == (0 if "rainbow" in name else 1, None)
     after = progress(model.learn(MORE_STEPS, reset_num_timesteps=False))
     assert after == before | {"steps": 28, "rows": 28, "updates": before["updates"] + 2}
+
+
+@pytest.mark.parametrize("folder", ["1", "1b"])
+@pytest.mark.parametrize(("algorithm", "kind"), [(DoubleDQN, "ddqn"), (Rainbow, "rainbow")])
+def test_settings_that_are_newer_than_a_zip_leave_it_as_it_was_and_can_be_given(folder, algorithm, kind):
+    path, defaults = HERE / folder / f"{kind}.zip", arguments_of(algorithm)
+    model = algorithm.load(path)
+    assert (model.predict_with, model.mask_source, model.gap_penalty) == ("online", None, 0)
+    newer = {name: defaults[name] for name in algorithm._setting_names if name not in read_settings(path)}
+    changes = newer | {"predict_with": "target", "gap_penalty": 0.5}
+    for model in (algorithm.load(path, **changes), algorithm.load(path, custom_objects=changes)):
+        assert (model.predict_with, model.gap_penalty) == ("target", 0.5)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_rainbows_beta_goes_on_or_rises_from_a_new_value_and_its_noise_is_fixed(folder):
+    path = HERE / folder / "rainbow.zip"
+    assert Rainbow.load(path)._current_beta() == 1
+    assert Rainbow.load(path, priority_beta=0.7)._current_beta() == 0.7
+    with pytest.raises(ValueError, match=r"noisy_sigma must be 0\.5"):
+        Rainbow.load(path, noisy_sigma=0.1)
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
