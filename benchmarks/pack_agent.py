@@ -1,6 +1,5 @@
 """Turn a trained model into a shipped agent: ``python -m benchmarks.pack_agent RUN NAME --command "..."``."""
 
-import inspect
 import io
 import json
 from importlib.metadata import version
@@ -14,14 +13,14 @@ from gymnasium import spaces
 from benchmarks.common import PACKAGES
 from sb3_banana.agents.models import find_zip
 from sb3_banana.agents.pretrained import AGENTS, algorithm_class
+from sb3_banana.checks import arguments_of
 from sb3_banana.cli._options import check_output, force_option
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES
 from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
 from sb3_banana.files import atomic_write
 
 MAX_BYTES = 1_000_000
-_KEPT_ATTRIBUTES = (*RECORDED_ATTRIBUTES, "exploration_rate", "num_timesteps")
+_KEPT_ATTRIBUTES = ("exploration_rate", "num_timesteps")
 # Arguments that describe one training session rather than the agent.
 _SESSION_ARGUMENTS = {"policy", "env", "device", "seed", "verbose", "tensorboard_log", "stop_when_solved"}
 
@@ -34,9 +33,8 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     """
     if not isinstance(model, DoubleDQN) or not isinstance(model.observation_space, spaces.Box):
         raise ValueError("Only a DoubleDQN or a Rainbow with Box observations can be shipped.")
-    ancestors = (base for base in type(model).__mro__ if issubclass(base, DoubleDQN))
-    names = {name for base in ancestors for name in inspect.signature(base).parameters}
-    arguments = {name: vars(model)[name] for name in sorted((names - _SESSION_ARGUMENTS) & vars(model).keys())}
+    names = (arguments_of(type(model)).keys() - _SESSION_ARGUMENTS) & vars(model).keys()
+    arguments = {name: vars(model)[name] for name in sorted(names)}
     arguments["learning_rate"] = model.lr_schedule(1)
     arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]  # type: ignore[union-attr]
     description = {
@@ -46,7 +44,7 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
         "policy": model.policy_class,
         "n_actions": model.action_space.n,  # type: ignore[attr-defined]
         "arguments": arguments,
-        "attributes": {name: getattr(model, name) for name in _KEPT_ATTRIBUTES},
+        "attributes": model.env_record.to_saved(model.env) | {name: getattr(model, name) for name in _KEPT_ATTRIBUTES},
     }
     weights = {
         key: (tensor.half() if half and tensor.is_floating_point() else tensor).cpu().numpy()

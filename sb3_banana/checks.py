@@ -1,6 +1,7 @@
 """Checks of settings. Each returns the value in its proper type, or raises an error that says what is allowed."""
 
 import difflib
+import inspect
 import math
 import sys
 from collections.abc import Collection
@@ -29,6 +30,13 @@ def refuse_unknown(name: object, known: Collection[str], owner: str) -> None:
         close = difflib.get_close_matches(str(name), public, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(public)}."
         raise ValueError(f"{owner} has no setting {name!r}. {hint}")
+
+
+def arguments_of(cls: type) -> dict[str, Any]:
+    """The default of each argument that the constructor of ``cls`` takes or hands on, or None where it has none."""
+    parameters = (item for base in reversed(cls.__mro__) for item in inspect.signature(base).parameters.values())
+    named = (item for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD))
+    return {item.name: None if item.default is item.empty else item.default for item in named}
 
 
 def import_by_name(setting: str, name: object) -> Any:

@@ -12,10 +12,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_banana.agents.pretrained import algorithm_class
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.agents.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
-from sb3_banana.checks import import_advice
+from sb3_banana.checks import arguments_of, import_advice
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, describe_normalization, recorded_options
-from sb3_banana.ddqn.saving import Settings, arguments_of, is_pickled, read_settings, recorded_class, unpickle
+from sb3_banana.ddqn.saving import Settings, is_pickled, read_settings, recorded_class, unpickle
 
 _FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}
 _ONLY_FOR_LEARNING = {

@@ -48,9 +48,7 @@ def _without_repeats(runs: list[Run]) -> list[Run]:
         twins = (other for other in kept if (other.seed, other.environment) == (run.seed, run.environment))
         same = [other.path for other in twins if np.array_equal(other.scores[: len(run.scores)], run.scores)]
         if run.seed is not None and same:
-            warnings.warn(
-                f"{run.path} repeats {same[0]}, with the same seed and scores, and is left out.", stacklevel=3
-            )
+            warnings.warn(f"{run.path} repeats {same[0]}, seed and scores alike, and is left out.", stacklevel=3)
         else:
             kept.append(run)
     return [run for run in runs if any(run is other for other in kept)]

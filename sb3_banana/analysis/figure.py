@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import cycle, product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from sb3_banana.analysis.curves import CURVES, X_AXES, Curve, positions, read_cu
 from sb3_banana.analysis.runs import Run
 from sb3_banana.analysis.statistics import bootstrap_interval
 from sb3_banana.checks import choice
-from sb3_banana.files import atomic_write
 from sb3_banana.solving import WINDOW
 
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -63,11 +61,6 @@ def plot_runs(
     elif title is not None:
         figure.axes[0].set_title(title)
     return figure
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), bbox_inches="tight")
 
 
 def _report_missing(runs: list[Run], kinds: list[str]) -> None:

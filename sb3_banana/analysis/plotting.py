@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sb3_banana.analysis.comparison import Source, group_runs
-from sb3_banana.analysis.figure import FIGURE_SUFFIXES, plot_runs, save_figure
+from sb3_banana.analysis.comparison import Groups, Source, group_runs
+from sb3_banana.analysis.figure import FIGURE_SUFFIXES, plot_runs
 from sb3_banana.analysis.runs import Run
 from sb3_banana.analysis.scores import as_scores
 from sb3_banana.analysis.tables import TABLE_SUFFIXES, compare, write_table
 from sb3_banana.checks import choice
+from sb3_banana.files import atomic_write
+
+Output = str | Path | None
 
 
 def plot(
@@ -51,10 +54,19 @@ def plot(
             label = "Scores" if len(runs) == 1 else f"Scores {number}"
             sources += [(label, seed) if isinstance(seed, Run) else seed for seed in _seeds(given, label)]
     kinds = [curves] if isinstance(curves, str) else list(curves)
-    groups = group_runs(sources, env_id)
+    return draw_and_write(group_runs(sources, env_id), kinds, x, title, output, table)
+
+
+def draw_and_write(
+    groups: Groups, kinds: list[str], x: str | None, title: str | None, output: Output, table: Output
+) -> Figure:
+    """The figure. It is written to ``output`` and the comparison to ``table``, where those are given."""
+    if table is not None and Path(table).resolve() in {run.path.resolve() for runs in groups.values() for run in runs}:
+        raise ValueError(f"{table} holds scores that are being plotted. Give the table another name.")
     figure = plot_runs(groups, title, curves=kinds, x=x)
     if output is not None:
-        save_figure(figure, Path(output))
+        with atomic_write(output) as file:
+            figure.savefig(file, format=Path(output).suffix[1:].lower(), bbox_inches="tight")
     if table is not None:
         write_table(compare(groups, kinds), Path(table))
     return figure

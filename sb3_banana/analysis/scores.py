@@ -177,9 +177,8 @@ def _counts_episodes(column: pd.Series) -> bool:
     jumps = numbers.index[1:][np.diff(numbers) != 1]
     is_named = bool(_EPISODE_NAME.fullmatch(str(column.name)))
     if is_named and len(jumps):
-        raise ValueError(
-            f"{column.index.name} {jumps[0]}: {column.name!r} does not go up by 1. Give every episode once, in order."
-        )
+        problem = f"{column.name!r} does not go up by 1 (it is {str(column[jumps[0]])[:80]!r})"
+        raise ValueError(f"{column.index.name} {jumps[0]}: {problem}. Give every episode once, in order.")
     return is_named or (len(numbers) > 1 and not len(jumps) and not _SCORE_NAME.fullmatch(str(column.name)))
 
 

@@ -10,19 +10,8 @@ from typing import Any
 
 import click
 
-PACKAGES = (
-    "sb3-banana",
-    "stable-baselines3",
-    "sb3-contrib",
-    "rl_zoo3",
-    "gymnasium",
-    "torch",
-    "numpy",
-    "numba",
-    "grpcio",
-    "protobuf",
-    "mlagents-envs",
-)
+LEARNING_PACKAGES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy", "numba")
+PLAYER_PACKAGES = ("grpcio", "protobuf", "mlagents-envs")
 EXPECTED = {
     "Banana-v0": """\
 Expect a match until the agent lands, at step 5 to 9. The simulator only approximates that landing, bites, wall contacts
@@ -54,7 +43,7 @@ def doctor(path: str | None, env_id: str, backend: str | None, seeds: int, timeo
     from sb3_banana.envs.backends import VARIABLES, choose_backend
 
     _print_row("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    for package in PACKAGES:
+    for package in ("sb3-banana", *LEARNING_PACKAGES, *PLAYER_PACKAGES):
         _print_row(package, _version(package))
     _print_row("Zoo hook", _hook_state())
     _print_row("unityagents", _course_client())
@@ -103,10 +92,7 @@ def _compare_with_simulator(env_id: str, seeds: int, **player_options: Any) -> N
     start = time.perf_counter()
     with gym.make(env_id, **player_options) as player, gym.make(env_id, backend="simulator") as simulator:
         _print_row("Launch", f"{time.perf_counter() - start:.2f} s")
-        same_task = (player.observation_space, player.action_space) == (
-            simulator.observation_space,
-            simulator.action_space,
-        )
+        same_task = player.get_wrapper_attr("is_banana")
         n_actions = len(player.get_wrapper_attr("get_action_meanings")())
         episodes = []
         for seed in range(seeds):
@@ -119,12 +105,11 @@ def _compare_with_simulator(env_id: str, seeds: int, **player_options: Any) -> N
     speed = steps / sum(episode.step_seconds for episode in episodes)
     reset = sum(episode.reset_seconds for episode in episodes) / seeds
     _print_row("Speed", f"{speed:,.0f} steps a second over {steps:,} steps; {reset:.2f} s for a reset with a seed")
+    other = f"none: this is not Banana but a task with {player.observation_space}, {player.action_space}"
     if same_task:
         click.echo(f"\n{EXPECTED[env_id]}")
     else:
-        _print_row(
-            "Comparison", f"none: this is not Banana but a task with {player.observation_space}, {player.action_space}"
-        )
+        _print_row("Comparison", other)
 
 
 def _print_parity(seed: int, parity: Any, player_score: float, simulator_score: float) -> None:

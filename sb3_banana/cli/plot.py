@@ -56,8 +56,9 @@ def plot(
       sb3-banana plot Randomized=logs/randomized Vanilla=logs/vanilla --curves evaluation,values --table rules.csv
     """
     from sb3_banana.analysis.comparison import group_runs
-    from sb3_banana.analysis.figure import FIGURE_SUFFIXES, plot_runs, save_figure
-    from sb3_banana.analysis.tables import TABLE_SUFFIXES, compare, write_table
+    from sb3_banana.analysis.figure import FIGURE_SUFFIXES
+    from sb3_banana.analysis.plotting import draw_and_write
+    from sb3_banana.analysis.tables import TABLE_SUFFIXES, compare
 
     _options.check_output(output, force, FIGURE_SUFFIXES)
     if table is not None:
@@ -65,14 +66,10 @@ def plot(
     kinds = list(dict.fromkeys(" ".join(curves).replace(",", " ").split()))
     with plain_warnings():
         groups = group_runs(sources, env_id)
-        if table is not None and any(table.resolve() == run.path.resolve() for runs in groups.values() for run in runs):
-            raise ValueError(f"{table} holds scores that are being plotted. Give --table another name.")
-        save_figure(plot_runs(groups, title, curves=kinds, x=x_axis), output)
+        draw_and_write(groups, kinds, x_axis, title, output, table)
     records = compare(groups, kinds)
     print_summary(groups)
     if kinds != ["training"] or any(record["verdict"] != "baseline" for record in records):
         print_differences(groups, records)
-    click.echo(f"Wrote {output}")
-    if table is not None:
-        write_table(records, table)
-        click.echo(f"Wrote {table}")
+    for path in filter(None, (output, table)):
+        click.echo(f"Wrote {path}")

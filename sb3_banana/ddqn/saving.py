@@ -18,7 +18,7 @@ from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana.checks import class_by_name, import_advice, refuse_unknown
+from sb3_banana.checks import arguments_of, class_by_name, import_advice, refuse_unknown
 from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces, env_attribute
 from sb3_banana.files import atomic_write
 
@@ -123,12 +123,6 @@ def unpickle(settings: Settings, name: str, replaced: Settings | None = None) ->
         return json_to_data(json.dumps({name: settings.get(name)}), replaced).get(name)
     except ImportError as error:
         raise ValueError(f"The model's {name} cannot be imported ({error}). {import_advice(error)}") from error
-
-
-def arguments_of(cls: type) -> Settings:
-    """The default of each argument that the constructor of ``cls`` takes or hands on, or None where it has none."""
-    parameters = (item for base in reversed(cls.__mro__) for item in inspect.signature(base).parameters.values())
-    return {item.name: None if item.default is item.empty else item.default for item in parameters}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
-"""What stands behind an environment: the simulator, or a real player."""
+"""What stands behind an environment: the simulator, or a real player. Both have ``reset``, ``step`` and ``close``.
+
+The environment brings a seed to the first reset, and checks each action. After ``close``, a reset starts afresh.
+"""
 
 import os
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,21 +23,6 @@ VARIABLES = {
     "BananaMemory-v0": "SB3_BANANA_EXECUTABLE",
     "VisualBanana-v0": "SB3_BANANA_VISUAL_EXECUTABLE",
 }
-
-
-class Backend(Protocol):
-    """Plays episodes. The environment has already checked the action, and that an episode is under way."""
-
-    name: str
-
-    def reset(self, seed: int | None) -> np.ndarray:
-        """Start an episode and return its first observation. The first call always brings a seed."""
-
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        """Return what Gymnasium's ``step`` returns."""
-
-    def close(self) -> None:
-        """Free everything. May be called again, and a later ``reset`` starts afresh."""
 
 
 class Simulator:

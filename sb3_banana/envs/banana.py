@@ -1,6 +1,5 @@
 """``Banana-v0``."""
 
-import inspect
 import operator
 import os
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from sb3_banana import checks
-from sb3_banana.envs.backends import VARIABLES, Backend, RealPlayer, Simulator, choose_backend
+from sb3_banana.envs.backends import VARIABLES, RealPlayer, Simulator, choose_backend
 from sb3_banana.envs.symmetry import Symmetry, ray_symmetry
 from sb3_banana.sim import scene
 from sb3_banana.sim.scene import Action
@@ -92,7 +91,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         **unknown: Any,
     ) -> None:
         for option in unknown:
-            checks.refuse_unknown(option, self._option_names(), "This environment")
+            checks.refuse_unknown(option, checks.arguments_of(type(self)), "This environment")
         physics = {"bite_slowdown": bite_slowdown, "wall_friction": wall_friction}
         switches = {name: checks.switch(name, value) for name, value in physics.items() if value is not None}
         if render_mode is not None:
@@ -111,7 +110,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self._seeded = self._playing = False
 
         name, build = choose_backend(executable, backend, observed.player_variable)
-        self._backend: Backend
+        self._backend: Simulator | RealPlayer
         if build is None:
             self.world = World(**switches)
             self._backend = Simulator(self.world, observed.from_world)
@@ -140,12 +139,6 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
 
     def _observation_spec(self) -> ObservationSpec:
         return ObservationSpec(ray_space(), World.observe, None, ray_symmetry(), VARIABLES["Banana-v0"])
-
-    @classmethod
-    def _option_names(cls) -> list[str]:
-        signatures = (inspect.signature(ancestor) for ancestor in cls.__mro__ if issubclass(ancestor, BananaEnv))
-        options = (option for signature in signatures for option in signature.parameters.values())
-        return list(dict.fromkeys(option.name for option in options if option.kind != option.VAR_KEYWORD))
 
     def _take_spaces_from(self, player: RealPlayer) -> None:
         """For a player with another task, where only the numbers of observed values and of actions are known."""

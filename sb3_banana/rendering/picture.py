@@ -1,6 +1,5 @@
 """One frame: the score above, a view of the scene, panels beside it, and a legend below."""
 
-from enum import Enum, auto
 from functools import cache
 
 import numpy as np
@@ -22,29 +21,17 @@ OTHER_BARS = "#b9b6ae"
 HEADER_BASELINE, LEGEND_MIDDLE = 34, 552
 
 
-class View(Enum):
-    ARENA = auto()
-    RAYS = auto()
-    CAMERA_FRAME = auto()
-
-
-def choose_view(world: World | None, observation: np.ndarray) -> View:
-    if world is not None:
-        return View.ARENA
-    return View.RAYS if observation.ndim == 1 else View.CAMERA_FRAME
-
-
 def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = None, notice: str = "") -> np.ndarray:
     """Return an RGB frame. ``world`` is None on a real player. ``notice`` takes the place of the legend."""
-    view = choose_view(world, snapshot.observation)
+    has_rays = world is not None or snapshot.observation.ndim == 1
     canvas = Canvas(WIDTH, HEIGHT)
-    canvas.rgba[:] = _background(view, snapshot.remembered is not None)
+    canvas.rgba[:] = _background(world is not None, has_rays, snapshot.remembered is not None)
     _draw_header(canvas, world, snapshot)
 
     canvas.clip = VIEW
     if world is not None:
         views.draw_arena(canvas, world, snapshot)
-    elif view is View.RAYS:
+    elif has_rays:
         views.draw_rays_alone(canvas, snapshot)
     else:
         views.draw_camera_frame(canvas, snapshot.observation)
@@ -67,20 +54,20 @@ def draw(world: World | None, snapshot: Snapshot, q_values: np.ndarray | None = 
 
 
 @cache
-def _background(view: View, with_memory: bool) -> np.ndarray:
+def _background(has_arena: bool, has_rays: bool, with_memory: bool) -> np.ndarray:
     """All that stays the same from frame to frame."""
     canvas = Canvas(WIDTH, HEIGHT)
     canvas.rectangle(Box(0, 0, WIDTH, HEIGHT), PAPER)
     canvas.clip = VIEW
-    if view is View.ARENA:
+    if has_arena:
         views.draw_floor(canvas)
-    elif view is View.RAYS:
+    elif has_rays:
         views.draw_range_rings(canvas)
     else:
         canvas.rectangle(VIEW, FLOOR)
     canvas.clip = None
-    if view in (View.ARENA, View.RAYS):
-        _draw_legend(canvas, with_trail=view is View.ARENA, with_memory=with_memory)
+    if has_rays:
+        _draw_legend(canvas, with_trail=has_arena, with_memory=with_memory)
     else:
         note = "A real player does not tell where things are, so this is only what the agent observes."
         canvas.text(note, VIEW.left, LEGEND_MIDDLE + 5, 13, FAINT_INK)

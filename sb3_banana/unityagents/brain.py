@@ -8,8 +8,6 @@ import numpy as np
 from sb3_banana.sim.scene import OBSERVATION_SIZE, Action
 from sb3_banana.unity.player import FRAME_SHAPE
 
-SPACE_TYPES = ("discrete", "continuous")
-
 
 class BrainInfo:
     """The result of a reset or a step. Every list and array has a row for each agent, and Banana has one agent.
@@ -46,36 +44,22 @@ AllBrainInfo = dict[str, BrainInfo]
 
 
 class BrainParameters:
-    """The sizes and types of a brain's observations and actions."""
+    """The sizes and types of the observations and actions of Banana, or with ``camera`` of VisualBanana."""
 
-    def __init__(self, brain_name: str, brain_param: dict[str, Any]) -> None:
+    def __init__(self, brain_name: str, camera: bool) -> None:
+        height, width, _ = FRAME_SHAPE
         self.brain_name = brain_name
-        self.vector_action_space_type = SPACE_TYPES[brain_param["vectorActionSpaceType"]]
-        self.vector_action_space_size: int = brain_param["vectorActionSize"]
-        self.vector_action_descriptions: list[str] = brain_param["vectorActionDescriptions"]
-        self.vector_observation_space_type = SPACE_TYPES[brain_param["vectorObservationSpaceType"]]
-        self.vector_observation_space_size: int = brain_param["vectorObservationSize"]
-        self.num_stacked_vector_observations: int = brain_param["numStackedVectorObservations"]
-        self.camera_resolutions: list[dict[str, Any]] = brain_param["cameraResolutions"]
+        self.vector_action_space_type = "discrete"
+        self.vector_action_space_size = len(Action)
+        self.vector_action_descriptions = [""] * len(Action)
+        self.vector_observation_space_type = "continuous"
+        self.vector_observation_space_size = 0 if camera else OBSERVATION_SIZE
+        self.num_stacked_vector_observations = 1
+        self.camera_resolutions = [{"height": height, "width": width, "blackAndWhite": False}] if camera else []
         self.number_visual_observations = len(self.camera_resolutions)
 
     def __str__(self) -> str:
         return "\n".join(f"{name}: {value}" for name, value in vars(self).items())
-
-
-def banana_brain(name: str, camera: bool) -> BrainParameters:
-    """The brain of Banana, or with ``camera`` that of VisualBanana."""
-    height, width, _ = FRAME_SHAPE
-    description = {
-        "vectorActionSpaceType": SPACE_TYPES.index("discrete"),
-        "vectorActionSize": len(Action),
-        "vectorActionDescriptions": [""] * len(Action),
-        "vectorObservationSpaceType": SPACE_TYPES.index("continuous"),
-        "vectorObservationSize": 0 if camera else OBSERVATION_SIZE,
-        "numStackedVectorObservations": 1,
-        "cameraResolutions": [{"height": height, "width": width, "blackAndWhite": False}] if camera else [],
-    }
-    return BrainParameters(name, description)
 
 
 def brain_info(

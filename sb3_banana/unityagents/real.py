@@ -10,7 +10,7 @@ from sb3_banana.unity.builds import Build
 from sb3_banana.unity.player import Launch, OtherBananaError, PlayerError
 from sb3_banana.unity.process import can_show_window
 from sb3_banana.unity.relaunching import Relauncher
-from sb3_banana.unityagents.brain import BrainInfo, banana_brain, brain_info
+from sb3_banana.unityagents.brain import BrainInfo, BrainParameters, brain_info
 
 
 class RealBanana:
@@ -37,7 +37,7 @@ class RealBanana:
         launch = Launch(build.executable, camera, self._is_watched, DEFAULT_TIMEOUT)
         self._relauncher = Relauncher(partial(Api4Player, launch), seed, CAMERA_RELAUNCH_EPISODES if camera else 0)
         with self._relauncher.player() as player:
-            self.brain = banana_brain(player.brain, camera)
+            self.brain = BrainParameters(player.brain, camera)
 
     def reset(self, train_mode: bool) -> BrainInfo:
         self._relauncher.prepare_episode(None, lambda: next(self._later_seeds))

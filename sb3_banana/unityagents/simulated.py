@@ -10,7 +10,7 @@ from sb3_banana.rendering.viewer import Viewer
 from sb3_banana.sim.camera import photograph
 from sb3_banana.sim.scene import Action
 from sb3_banana.sim.world import World
-from sb3_banana.unityagents.brain import BrainInfo, banana_brain, brain_info
+from sb3_banana.unityagents.brain import BrainInfo, BrainParameters, brain_info
 
 PLAYER_JPEG_QUALITY = 75
 DO_NOTHING = len(Action)  # as in the player, any number that is no action neither moves nor turns the agent
@@ -23,7 +23,7 @@ class SimulatedBanana:
     """
 
     def __init__(self, camera: bool, seed: int, graphics: bool) -> None:
-        self.brain = banana_brain("BananaBrain", camera)
+        self.brain = BrainParameters("BananaBrain", camera)
         self._simulator = Simulator(World(), _player_frame if camera else World.observe)
         self._first_seed: int | None = seed
         self._graphics = graphics

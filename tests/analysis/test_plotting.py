@@ -199,4 +199,6 @@ def test_labels_stay_text_in_the_tables(tmp_path):
 def test_the_table_never_replaces_the_scores_that_it_is_made_from(tmp_path):
     (tmp_path / "scores.csv").write_text("1\n2\n")
     assert "another name" in cli("plot", "scores.csv", "--table", "scores.csv", "--force").stderr
+    with pytest.raises(ValueError, match="another name"):
+        plot("scores.csv", table="scores.csv")
     assert (tmp_path / "scores.csv").read_text() == "1\n2\n"
