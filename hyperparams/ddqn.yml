@@ -171,23 +171,27 @@ atari:
   exploration_fraction: 0.1
   exploration_final_eps: 0.01
 
-# Any other environment: a cautious start for a small task. Both schedules follow the length of the run, so -n is the
-# first thing to change.
+# Any other environment. Both schedules follow the length of the run, so -n is the first thing to change.
 default:
   n_timesteps: 100000
-  policy: MlpPolicy
+  policy: auto # the one that fits the observations
   policy_kwargs:
     net_arch: [128, 128]
+  mask_source: auto # obey the environment's action masks, if it has any
+  scaling: true # the size of observations and rewards does not matter
+  weight_decay: adaptive # only as much as it takes to keep the network from learning noise by heart
   target_rule: double
-  loss: huber
-  max_grad_norm: 10
-  n_steps: 4
+  n_steps: 3
+  gap_penalty: 0.5
   gamma: 0.99
   tau: 0.01
-  learning_rate: lin_0.0015
-  batch_size: 128
-  train_freq: 2
+  predict_with: target
+  learning_rate: lin_0.001
+  batch_size: 64
+  train_freq: 8
+  gradient_steps: 4
   buffer_size: 100000
   learning_starts: 1000
   exploration_fraction: 0.15
   exploration_final_eps: 0.02
+  exploration_hold: 100 # steps at most

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sb3_banana.analysis.plotting import plot
     from sb3_banana.analysis.recording import record_video
     from sb3_banana.ddqn import DoubleDQN
+    from sb3_banana.ddqn.observations import ReadableObservation
     from sb3_banana.rainbow import Rainbow
     from sb3_banana.zoo import register_with_zoo
     from sb3_banana.zoo.builder import make_model
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DoubleDQN",
     "Rainbow",
+    "ReadableObservation",
     "evaluate",
     "import_checkpoint",
     "load_pretrained",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "DoubleDQN": "sb3_banana.ddqn",
     "Rainbow": "sb3_banana.rainbow",
+    "ReadableObservation": "sb3_banana.ddqn.observations",
     "evaluate": "sb3_banana.analysis.evaluation",
     "import_checkpoint": "sb3_banana.agents.importing.checkpoints",
     "load_pretrained": "sb3_banana.agents.pretrained",

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -32,12 +33,16 @@ from stable_baselines3.dqn import policies as dqn
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_banana.ddqn import buffers, env_checks, exploration, finite, saving, settings, targets
-from sb3_banana.ddqn.env_record import EnvRecord
-from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, EpsilonSettings
+from sb3_banana.checks import refuse
+from sb3_banana.ddqn import buffers, env_checks, exploration, finite, masks, saving, scaling, settings, targets
+from sb3_banana.ddqn.decay import Decay, WeightDecay
+from sb3_banana.ddqn.duties import Duties, is_ours
+from sb3_banana.ddqn.env_record import EnvRecord, env_attribute
+from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, EpsilonSettings, RandomActions
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
-from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, playing_with
-from sb3_banana.ddqn.replay import end_episodes
+from sb3_banana.ddqn.observations import Fields, MaskSource, as_model_sees, readable
+from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, equip, playing_with, policy_for
+from sb3_banana.ddqn.replay import end_episodes, newest_samples
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, Run, refill_steps
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.ddqn.twins import TWINS
@@ -52,6 +57,7 @@ Observation = np.ndarray | dict[str, np.ndarray]
 SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")
 # The target network plays once it has moved this many times 1 / tau, so that its lag is a small part of the run.
 MATURE_TARGET = 20
+REVIEW_SIZE = 256  # transitions
 
 
 class DoubleDQN(DQN):
@@ -59,6 +65,7 @@ class DoubleDQN(DQN):
 
     The arguments are those of SB3's ``DQN``, with the defaults of the Banana task. These differ or are new:
 
+    :param policy: ``"auto"`` chooses the one that fits the observations.
     :param tau: How far the target network moves toward the online one in an update. ``"auto"`` is 0.001, or SB3's
         hard copy of 1.0 when ``target_update_interval`` is given.
     :param target_update_interval: Environment steps between updates of the target network. ``None`` updates it after
@@ -83,6 +90,12 @@ class DoubleDQN(DQN):
     :param predict_with: Which network plays in ``predict``: ``"online"``, or ``"target"``, which under soft updates
         is a slow average of the online one and scores more steadily. ``"auto"`` takes the target network once it has
         had 20 / tau soft updates. Training always explores with the online one.
+    :param exploration_hold: Hold a random action for a random number of steps, mostly few, and at most this many.
+    :param weight_decay: As in ``AdamW``. ``"adaptive"`` raises it while the network is learning noise by heart.
+    :param scaling: Fit the network to the size of the task's observations and rewards. Q-values keep the task's units.
+    :param mask_source: Where the legal actions are found. ``"observation"``: under the key ``action_mask`` of a Dict,
+        if there is one. ``"auto"``: there, or else by the env's ``action_masks()``. ``"info"``: in
+        ``info["action_mask"]``. ``None``: all actions are legal.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -93,6 +106,7 @@ class DoubleDQN(DQN):
     _twins = TWINS
     _setting_names = (*settings.CHECKS,)
     replay_buffer: ReplayBuffer
+    action_space: spaces.Discrete
     # SB3 types these as plain numbers. Here they may also be None or "auto".
     tau: Any
     target_update_interval: Any
@@ -108,6 +122,7 @@ class DoubleDQN(DQN):
     frame_stack = forwarded("env_record", "frame_stack")
     normalization = forwarded("env_record", "normalization")
     algorithm_class: str | None = None  # the user's subclass that was saved, as "module.Class"
+    observation_fields: Fields | None = None  # how ReadableObservation has rearranged the observations, if it has
     imported = False  # whether the first weights were trained elsewhere
 
     def __init__(
@@ -149,18 +164,27 @@ class DoubleDQN(DQN):
         fused: bool = True,
         predict_with: Literal["auto", "online", "target"] = "auto",
         gap_penalty: float = 0.0,
+        exploration_hold: int = 1,
+        weight_decay: Decay = 0.0,
+        scaling: bool = False,
+        mask_source: MaskSource | None = "observation",
     ) -> None:
         # The owners of the model's state.
         self._settings = settings.SettingsWatch(self._setting_names)
         self._epsilon = Epsilon()
+        self._random_actions = RandomActions()
+        self._decay = WeightDecay()
+        self._duties = Duties()
         self._run = Run()
         self._solving = SolveTracker()
         self.env_record = EnvRecord()
         self._engine = Engine(self, self._twins, warns_of_gpu=device == "auto")
 
+        task = readable(env_checks.usable_env(env, verbose), settings.mask_source("mask_source", mask_source))
+        policy = policy_for(policy, getattr(task, "observation_space", None))
         super().__init__(
             policy,
-            env_checks.usable_env(env, verbose),  # type: ignore[arg-type]
+            task,
             learning_rate=learning_rate,
             buffer_size=buffer_size,
             learning_starts=learning_starts,
@@ -196,8 +220,13 @@ class DoubleDQN(DQN):
         self.mirror = mirror
         self.fused = fused
         self.predict_with = predict_with
+        self.exploration_hold = exploration_hold
+        self.weight_decay = weight_decay
+        self.scaling = scaling
+        self.mask_source = mask_source
         if policy in ("MlpPolicy", "MultiInputPolicy", DQNPolicy, dqn.MultiInputPolicy, MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
+        self._network_settings: settings.Settings = {}
         self._mirror: Symmetry | None = None
         self._is_exploring = False  # True while the rollout loop chooses its actions
         if _init_setup_model:
@@ -205,6 +234,7 @@ class DoubleDQN(DQN):
 
     @twinned
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        self._review_when_due()
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
 
@@ -228,10 +258,12 @@ class DoubleDQN(DQN):
         self._record_updates(losses)
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
+        self._duties.done("_sample")
         replay_data = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
         return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
 
     def _penalize_gaps(self, replay_data: ReplayBufferSamples) -> ReplayBufferSamples:
+        self._duties.done("_penalize_gaps")
         with th.no_grad():
             gaps = targets.action_gaps(self.q_net_target(replay_data.observations), replay_data.actions)
         return replay_data._replace(rewards=replay_data.rewards - self.gap_penalty * gaps)
@@ -266,8 +298,54 @@ class DoubleDQN(DQN):
 
     @twinned
     def _update_target(self) -> None:
+        self._duties.done("_update_target")
         polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
         polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
+
+    # Now and then, a look at the replay buffer tunes the model to its task.
+
+    def _review_when_due(self) -> None:
+        if not (self._needs_reviews() and self._run.is_review_due(self.num_timesteps + self._n_updates)):
+            return
+        self.policy.set_training_mode(False)
+        buffer, normalizer, random_state = self.replay_buffer, self._vec_normalize_env, np.random.get_state()
+        rewards = buffer.rewards[: buffer.size()]
+        rewards = buffer.to_torch(rewards if normalizer is None else normalizer.normalize_reward(rewards), copy=False)
+        with th.no_grad():
+            self._review(buffer.sample(REVIEW_SIZE, env=normalizer), rewards)
+        np.random.set_state(random_state)  # a review that changes nothing leaves the run as it was
+
+    def _needs_reviews(self) -> bool:
+        return self.scaling or self.weight_decay == "adaptive"
+
+    def _review(self, batch: Any, rewards: th.Tensor) -> None:
+        """:param rewards: All those in the buffer, since a random ``batch`` would miss the rare ones."""
+        if self.scaling:
+            networks = [self.q_net, self.q_net_target]
+            layers = [layer for network in networks for layer in self._output_layers(network)]
+            scaling.fit_scales(networks, layers, batch.observations, rewards)
+        if self.weight_decay == "adaptive":
+            newest = newest_samples(self.replay_buffer, REVIEW_SIZE, self._vec_normalize_env)
+            new, old = (
+                (self._expected_targets(part) - self.q_net(part.observations).gather(1, part.actions.long())).abs()
+                for part in (newest, batch)
+            )
+            self._decay.adapt(new.mean().item(), old.mean().item(), self.policy.optimizer)
+            self.logger.record("train/weight_decay", self._decay.rate)
+
+    def _expected_targets(self, batch: Any) -> th.Tensor:
+        """The TD targets of a batch, by the target network alone, and with no noise."""
+        rewards, q_next = batch.rewards, self.q_net_target(batch.next_observations)
+        if self.gap_penalty:
+            rewards = rewards - self.gap_penalty * targets.action_gaps(
+                self.q_net_target(batch.observations), batch.actions
+            )
+        discounts = self.gamma if batch.discounts is None else batch.discounts
+        return targets.td_target(rewards, batch.dones, discounts, q_selector=q_next, q_evaluator=q_next)
+
+    def _output_layers(self, network: th.nn.Module) -> list[th.nn.Module]:
+        layers = self._twins.find_layers(network)
+        return [] if layers is None else [stream[-1] for stream in layers.streams]
 
     # Collecting experience. SB3's learn() takes turns between collect_rollouts() and train().
 
@@ -298,6 +376,8 @@ class DoubleDQN(DQN):
             ended = [info for info, done in zip(infos, dones.tolist(), strict=True) if done]
             check_finite(self.num_timesteps + env.num_envs, new_obs, rewards, ended)
             self.num_timesteps += env.num_envs
+            if self.uses_masks:
+                masks.check_step(new_obs, ended, self.action_space.n, self.num_timesteps)
 
             # 3. Tell the callbacks. If one asks to stop, this step is still finished, so that nothing is lost.
             num_collected_steps, num_collected_episodes = run.steps + 1, run.episodes
@@ -309,6 +389,8 @@ class DoubleDQN(DQN):
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
             run.count_step(len(ended))
             self._epsilon.decay_per_episode(dones.tolist())
+            if ended:
+                self._random_actions.end_episodes(dones.tolist())
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
 
@@ -322,13 +404,16 @@ class DoubleDQN(DQN):
             run.start_rollout()
             callback.on_rollout_end()
             self._follow_settings()
+            if self.num_timesteps > learning_starts:  # train() comes next, and may be the user's own
+                self._review_when_due()
+                self._duties.check(self.q_net, self.q_net_target)
         return rollout
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.num_timesteps < learning_starts:
-            actions = np.array([self._random_action() for _ in range(n_envs)])
+            actions = self._explore(np.zeros(n_envs, np.int64), self._last_obs, epsilon=None)
         else:
             actions, _ = self.predict(self._last_obs, deterministic=False)  # type: ignore[arg-type]
         return actions, actions
@@ -367,24 +452,35 @@ class DoubleDQN(DQN):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """The greedy action or, unless ``deterministic``, an epsilon-greedy one with a coin for each observation."""
+        """The greedy action or, unless ``deterministic``, an epsilon-greedy one with a coin for each observation.
+
+        :param action_masks: A flag for each legal action, for a model that was trained with masks.
+        """
+        if observation is not self._last_obs or action_masks is not None:
+            observation = as_model_sees(observation, action_masks, self.observation_fields, self.uses_masks)
         plays_online = self._is_exploring or self.playing_net is self.q_net
         with nullcontext() if plays_online else playing_with(self.policy, self.q_net_target):
             if deterministic:
                 return self.policy.predict(observation, state, episode_start, deterministic=True)
             actions = self._greedy_actions(observation)
-        return exploration.explore(actions, self._epsilon.value, self._random_action), state
+        return self._explore(actions, observation, self._epsilon.value), state
 
     @twinned
     def _greedy_actions(self, observation: Observation) -> np.ndarray:
         """The greedy actions, before epsilon-greedy exploration is applied. Noisy networks draw their noise here."""
         return self.policy.predict(observation, deterministic=False)[0]
 
-    def _random_action(self) -> Any:
-        if self.exploration_weights is None:
-            return self.action_space.sample()
-        return self.action_space.sample(probability=np.divide(self.exploration_weights, sum(self.exploration_weights)))
+    def _explore(self, actions: np.ndarray, observation: Any, epsilon: float | None) -> np.ndarray:
+        """Only the model's own environments hold a random action, since only their episodes are known."""
+        legal = masks.legal_actions(observation, self.action_space.n) if self.uses_masks else None
+        if self._is_exploring:
+            return self._random_actions.explore(actions, epsilon, self._random_action, legal, self.exploration_hold)
+        return RandomActions().explore(actions, epsilon, self._random_action, legal)
+
+    def _random_action(self, legal: np.ndarray | None = None) -> int:
+        return exploration.random_action(self.action_space, self.exploration_weights, legal)
 
     @property
     def playing_net(self) -> QNetwork:
@@ -445,11 +541,14 @@ class DoubleDQN(DQN):
             self._log(f"Back end: {facts.backend}")
         if reset_num_timesteps or self._last_obs is None:  # SB3 is about to reset the environment
             end_episodes(self.replay_buffer)
+            self._random_actions = RandomActions()
         if reset_num_timesteps or self.num_timesteps == 0:
             self._run.begin(total_timesteps)
             self._solving = SolveTracker()
         self._solving.threshold = facts.reward_threshold
         self._epsilon.begin_run(is_new_model=self.num_timesteps == 0, resets_steps=reset_num_timesteps)
+        self._decay.follow(self.weight_decay, self.policy.optimizer)
+        self._duties = Duties({name: why for name, why in self._duties_of_train().items() if is_ours(self, name)})
 
         experience = MOST_REFILL_STEPS if self.imported else self.num_timesteps
         if refill := refill_steps(self.replay_buffer, experience, total_timesteps, self.learning_starts):
@@ -459,6 +558,12 @@ class DoubleDQN(DQN):
         check_finite(self.num_timesteps, self._last_obs)
         self._run.refilled_at = self.num_timesteps + refill
         return ready
+
+    def _duties_of_train(self) -> dict[str, str]:
+        """The methods that a ``train`` has to call, each with the setting that depends on it."""
+        duties = {"_sample": self.mirror and "mirror", "_penalize_gaps": self.gap_penalty and "gap_penalty"}
+        duties["_update_target"] = self.target_update_interval is None and "tau, with no target_update_interval,"
+        return {method: setting for method, setting in duties.items() if setting}
 
     # Logging
 
@@ -491,7 +596,7 @@ class DoubleDQN(DQN):
 
         The settings are checked here, because the keywords of ``load`` never pass through ``__init__``.
         """
-        for owner in (self._settings, self._epsilon, self._run, self._solving, self.env_record):
+        for owner in (self._settings, self._epsilon, self._decay, self._run, self._solving, self.env_record):
             owner.restore(vars(self))
         self._follow_settings()
         self._setup_lr_schedule()
@@ -502,6 +607,8 @@ class DoubleDQN(DQN):
             self._ensure_buffer()
         self.policy = self._make_policy().to(self.device)
         self._create_aliases()
+        self.uses_masks = self.mask_source is not None and masks.has_mask(self.observation_space, self.action_space)
+        equip(self.policy, self.scaling, self.uses_masks)
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])
 
@@ -511,7 +618,16 @@ class DoubleDQN(DQN):
         )
 
     def _checked_settings(self, given: settings.Settings) -> settings.Settings:
-        return settings.checked(given, int(self.action_space.n), is_trained=bool(self.num_timesteps or self.imported))  # type: ignore[attr-defined]
+        checked = settings.checked(given, int(self.action_space.n), bool(self.num_timesteps or self.imported))
+        for name, built in self._network_settings.items():
+            if checked[name] != built:
+                refuse(name, checked[name], f"{built}, which the saved network was built for")
+        self._network_settings = {name: checked[name] for name in self._shaping_settings(checked)}
+        return checked
+
+    def _shaping_settings(self, checked: settings.Settings) -> list[str]:
+        """Those that the networks are built for, and which cannot change afterward."""
+        return ["scaling", "mask_source"]
 
     def _follow_settings(self) -> None:
         """If a setting has been assigned, check it, and pass it on to the parts that keep a copy of it."""
@@ -528,6 +644,8 @@ class DoubleDQN(DQN):
         )
         if is_first_check:  # the other parts have yet to be made
             return
+        if "weight_decay" in changed:
+            self._decay.follow(self.weight_decay, self.policy.optimizer)
         if "learning_rate" in changed:
             self._setup_lr_schedule()
         if "mirror" in changed:
@@ -557,7 +675,8 @@ class DoubleDQN(DQN):
         return wrapped
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
+        source = self.mask_source if self.uses_masks else None
+        super().set_env(readable(env_checks.usable_env(env, self.verbose), source), force_reset)
         self._adopt_env()
 
     def _adopt_env(self) -> None:
@@ -566,6 +685,7 @@ class DoubleDQN(DQN):
             return
         if (env := self.env_record.adopt(self.env)) is not self.env:
             self.env, self._vec_normalize_env, self._last_obs = env, unwrap_vec_normalize(env), None
+        self.observation_fields = env_attribute(env, "observation_fields") or self.observation_fields
         self._mirror = find_mirror(env, self.mirror) if self.mirror else None
         if isinstance(self.replay_buffer, HerReplayBuffer):  # it asks the environment for rewards
             self.replay_buffer.env = env
@@ -578,7 +698,7 @@ class DoubleDQN(DQN):
         """Save the model as SB3 does. A kill or a full disk leaves the previous file whole."""
         flat = copy(self)  # SB3 saves a model's attributes, so this one gets its owners' fields as attributes
         vars(flat).update(saving.header(type(self)), **self.env_record.to_saved(self.env))
-        for owner in (self._settings, self._epsilon, self._run, self._solving):
+        for owner in (self._settings, self._epsilon, self._decay, self._run, self._solving):
             vars(flat).update(owner.to_saved())
         with saving.model_writer(path) as file:
             super(DoubleDQN, flat).save(file, exclude, include)
@@ -603,7 +723,7 @@ class DoubleDQN(DQN):
         if plan.cls is not cls:
             return plan.cls.load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if env is not None:
-            env = cls._wrap_env(env, plan.verbose)
+            env = cls._wrap_env(readable(env_checks.usable_env(env, plan.verbose), plan.mask_source), plan.verbose)
             plan.check_env(env)
         return super().load(
             plan.path, env, device, plan.custom_objects, print_system_info, force_reset, **plan.keywords
@@ -634,5 +754,15 @@ class DoubleDQN(DQN):
             self.buffer_size = size
 
     def _excluded_save_params(self) -> list[str]:
-        owners = ["_settings", "_epsilon", "_run", "_solving", "env_record", "_engine"]
+        owners = [
+            "_settings",
+            "_epsilon",
+            "_random_actions",
+            "_decay",
+            "_duties",
+            "_run",
+            "_solving",
+            "env_record",
+            "_engine",
+        ]
         return [*super()._excluded_save_params(), *owners, "_mirror", "_is_exploring", "exploration_schedule"]

@@ -30,13 +30,6 @@ def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
             f"A DQN needs a Discrete action space that starts at 0, but this environment has {env.action_space}. "
             "For continuous actions use SAC or TD3, or wrap the environment so that its actions are 0 to n - 1."
         )
-    whole = env.observation_space
-    for space in whole.values() if isinstance(whole, spaces.Dict) else [whole]:
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and space.start.any():
-            raise ValueError(
-                f"SB3 encodes discrete observations as one-hot vectors that count from 0, but this environment has "
-                f"{space}. Wrap it in gymnasium.wrappers.FlattenObservation, which encodes them from their start."
-            )
     return env
 
 

@@ -1,9 +1,10 @@
 """Epsilon-greedy exploration. ``Epsilon`` is the only code that changes epsilon."""
 
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_banana.owners import Owner
@@ -11,6 +12,7 @@ from sb3_banana.owners import Owner
 SB3_EXPLORATION_FRACTION = 0.1
 # Steps after which epsilon decays as if an episode had ended. The published agent ends its episodes there.
 LONGEST_EPISODE = 1000
+Draw = Callable[[np.ndarray | None], int]  # from the legal actions to a random one
 
 
 class EpsilonSettings(NamedTuple):
@@ -83,13 +85,42 @@ class Epsilon(Owner):
             self.value = floor + (1.0 - progress) * (start - floor)
 
 
-def explore(actions: np.ndarray, epsilon: float, random_action: Callable[[], int]) -> np.ndarray:
-    """Replace each of the greedy ``actions`` by a random one, with probability ``epsilon``."""
-    for index in range(actions.size):
-        if np.random.random() < epsilon:
-            actions.flat[index] = random_action()
-    return actions
+class RandomActions:
+    """Draws the random actions of a model's own environments, and holds each for a random number of steps.
+
+    A hold of n steps has odds of 1 / n**2 (Dabney et al. 2021). The rare long ones reach far where dithering cannot.
+    """
+
+    def __init__(self) -> None:
+        self.holds: dict[int, list[int]] = {}  # for an environment's index: the action, and the steps that are left
+
+    def explore(
+        self, actions: np.ndarray, epsilon: float | None, draw: Draw, legal: Any, longest: int = 1
+    ) -> np.ndarray:
+        """Replace each of the greedy ``actions`` by a random one with probability ``epsilon``, or always for None.
+
+        :param legal: The legal actions for each of them, or None if all are legal.
+        :param longest: The longest hold, in steps.
+        """
+        for index in range(actions.size):
+            mask = None if legal is None else legal.reshape(actions.size, -1)[index]
+            action, left = self.holds.pop(index, (0, 0))
+            if not (left and (mask is None or mask[action])):
+                if epsilon is not None and np.random.random() >= epsilon:
+                    continue
+                action, left = draw(mask), 1 if longest == 1 else min(np.random.zipf(2), longest)
+            actions.flat[index] = action
+            if left > 1:
+                self.holds[index] = [action, left - 1]
+        return actions
+
+    def end_episodes(self, dones: list[bool]) -> None:
+        self.holds = {index: hold for index, hold in self.holds.items() if not dones[index]}
 
 
-def restart(model: object, step: int) -> None:
-    model.restart_exploration()  # type: ignore[attr-defined]
+def random_action(space: spaces.Discrete, weights: Sequence[float] | None, legal: np.ndarray | None) -> int:
+    if weights is None and legal is None:
+        return int(space.sample())
+    odds = np.multiply(1.0 if weights is None else weights, 1 if legal is None else legal)
+    odds = odds if odds.any() else np.where(np.any(legal), legal, 1.0)  # type: ignore[arg-type]
+    return int(space.np_random.choice(space.n, p=odds / odds.sum()))

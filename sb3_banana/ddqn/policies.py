@@ -1,23 +1,38 @@
-"""The default policies, and two helpers for policies of any kind."""
+"""The default policies, and helpers for policies of any kind."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.dqn import policies as dqn
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
+from sb3_banana.ddqn import masks, scaling
+
+SMALLEST_PICTURE = 36  # pixels on a side that SB3's CNN needs. Anything smaller is read as a board of numbers.
 _SWAPPING = threading.RLock()  # a server may call predict from several threads
 
 
 class MlpPolicy(DQNPolicy):
     """SB3's policy, but quicker to change its mode, which SB3 does for every rollout, update and prediction."""
 
+    def __init__(self, *args: Any, equipment: tuple[bool, bool] = (False, False), **kwargs: Any) -> None:
+        """:param equipment: The arguments of ``equip``, for a policy that has been saved without its model."""
+        super().__init__(*args, **kwargs)
+        equip(self, *equipment)
+
     def set_training_mode(self, mode: bool) -> None:
         if self.training != mode or self.q_net.training != mode:
             _set_mode(self.q_net, mode)
             vars(self)["training"] = mode
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "equipment": self.equipment}
 
 
 def _set_mode(module: th.nn.Module, mode: bool) -> None:
@@ -30,8 +45,43 @@ def _set_mode(module: th.nn.Module, mode: bool) -> None:
         _set_mode(child, mode)
 
 
+class BoardsExtractor(CombinedExtractor):
+    """SB3's extractor for dictionaries, which flattens the images that are too small for its CNN."""
+
+    def __init__(self, observation_space: spaces.Dict, **kwargs: Any) -> None:
+        parts = {
+            key: spaces.flatten_space(part) if is_image_space(part) and not is_picture(part) else part
+            for key, part in observation_space.items()
+        }
+        super().__init__(spaces.Dict(list(parts.items())), **kwargs)
+
+
 class MultiInputPolicy(MlpPolicy, dqn.MultiInputPolicy):
     """For dictionaries of observations."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"features_extractor_class": BoardsExtractor, **kwargs})
+
+
+def is_picture(space: Any) -> bool:
+    return is_image_space(space) and sorted(space.shape)[1] >= SMALLEST_PICTURE
+
+
+def policy_for(policy: Any, space: spaces.Space | None) -> Any:
+    """The policy that ``"auto"`` stands for. A Tuple has become a Dict by now, so ``"MlpPolicy"`` takes those too."""
+    if policy in ("auto", "MlpPolicy") and isinstance(space, spaces.Dict):
+        return "MultiInputPolicy"
+    return policy if policy != "auto" else "CnnPolicy" if is_picture(space) else "MlpPolicy"
+
+
+def equip(policy: Any, scaled: bool, masked: bool) -> None:
+    """Give the networks of a policy of any class their scales and action masks."""
+    policy.equipment = scaled, masked
+    for network in (policy.q_net, policy.q_net_target):
+        if scaled:  # C51's atoms are in the task's units already
+            scaling.add_scales(network, of_values=len(getattr(network, "atoms", ())) <= 1)
+        if masked:
+            network.register_forward_hook(masks.mask_values)
 
 
 @contextmanager

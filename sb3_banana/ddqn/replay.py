@@ -67,6 +67,15 @@ class NStepDictReplayBuffer(NStepSampling, DictReplayBuffer):
         self.n_steps, self.gamma = n_steps, gamma
 
 
+def newest_samples(buffer: ReplayBuffer, count: int, vec_normalize: VecNormalize | None) -> Any:
+    """``count`` samples from the rows that hold the newest ``count`` transitions."""
+    ages = np.arange(count) // buffer.n_envs % buffer.size()
+    try:
+        return buffer._get_samples((buffer.pos - 1 - ages) % buffer.buffer_size, vec_normalize)
+    except NotImplementedError as error:
+        raise ValueError(f"With a {type(buffer).__name__}, weight_decay must be a number, not 'adaptive'.") from error
+
+
 def end_episodes(buffer: ReplayBuffer) -> None:
     """Mark the newest row as timed out, so that no n-step return runs on into what follows a reset."""
     if isinstance(buffer, ReplayBuffer) and buffer.size() > 0 and not buffer.optimize_memory_usage:

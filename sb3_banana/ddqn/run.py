@@ -8,14 +8,16 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from sb3_banana.owners import Owner
 
 MOST_REFILL_STEPS = 10_000
+REVIEW_INTERVAL = 400  # environment steps and gradient steps, counted together
 
 
 class Run(Owner):
-    SAVED_AS: ClassVar = {"length": "_linear_horizon", "refilled_at": "_refilled_at"}
+    SAVED_AS: ClassVar = {"length": "_linear_horizon", "refilled_at": "_refilled_at", "reviewed_at": "_reviewed_at"}
 
     def __init__(self) -> None:
         self.length = 0  # of the first call of learn(), in environment steps. A continued run keeps it.
         self.refilled_at = 0  # the environment step before which the run only collects
+        self.reviewed_at: int | None = None
         # What has been collected toward the next update. It outlasts a callback's stop, so the update comes on time.
         self.steps = self.episodes = 0
 
@@ -37,6 +39,11 @@ class Run(Owner):
         if step < self.refilled_at:
             self.start_rollout()
         return step >= self.refilled_at
+
+    def is_review_due(self, clock: int) -> bool:
+        is_due = self.reviewed_at is None or not 0 <= clock - self.reviewed_at < REVIEW_INTERVAL
+        self.reviewed_at = clock if is_due else self.reviewed_at
+        return is_due
 
     def fraction_done(self, step: int, since: int = 0) -> float:
         """From 0 at the environment step ``since`` to 1 a run's length later, where it stays."""

@@ -136,6 +136,7 @@ class LoadPlan:
     verbose: int
     env_id: str | None
     spaces: tuple[Any, Any]
+    mask_source: Any  # None for a model that uses no masks
 
     def check_env(self, env: VecEnv) -> None:
         given_id = getattr(env_attribute(env, "spec"), "id", None)
@@ -155,7 +156,10 @@ def plan_load(cls: type, path: File, custom_objects: Settings | None, keywords: 
     _check_algorithm(path, settings, replaced, _our_ancestor(cls).__name__)
     cls = recorded_class(path, (settings | replaced | keywords).get("algorithm_class"), cls)
     keywords = _upgrades(settings, replaced) | _checked_keywords(cls, settings, replaced, keywords) | header(cls)
-    return LoadPlan(cls, path, replaced, keywords, settings.get("verbose", 0), settings.get("env_id"), spaces)
+    mask_source = settings["mask_source"] if settings.get("uses_masks") else None
+    return LoadPlan(
+        cls, path, replaced, keywords, settings.get("verbose", 0), settings.get("env_id"), spaces, mask_source
+    )
 
 
 def _check_algorithm(path: File, settings: Settings, replaced: Settings, expected: str) -> None:

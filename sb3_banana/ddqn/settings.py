@@ -13,6 +13,7 @@ from typing import Any, ClassVar, get_args
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_banana.checks import choice, number, number_lists, refuse, switch, weights, whole_number
+from sb3_banana.ddqn.observations import MaskSource
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.owners import Owner
 
@@ -79,6 +80,7 @@ def _mirror(name: str, value: Any) -> Any:
 count = partial(whole_number, low=1)
 share = partial(number, low=0, high=1)
 positive_share = partial(share, above=True)
+mask_source = or_none(partial(choice, options=get_args(MaskSource)))
 
 CHECKS: dict[str, Check] = {
     "learning_rate": _learning_rate,
@@ -106,6 +108,10 @@ CHECKS: dict[str, Check] = {
     "mirror": _mirror,
     "fused": switch,
     "predict_with": partial(choice, options=("auto", "online", "target")),
+    "exploration_hold": count,
+    "weight_decay": lambda name, value: value if value == "adaptive" else number(f"{name} (or 'adaptive')", value, 0),
+    "scaling": switch,
+    "mask_source": mask_source,
 }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from torch import nn
 
+from sb3_banana.ddqn import masks, scaling
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer
 from sb3_banana.fused.layout import Layers
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Twins
@@ -24,6 +25,8 @@ NETWORK = (
     *named("layer.", "forward extract_features"),
     *named("policy.", "set_training_mode"),
     *named("sb3_banana.ddqn.policies:", "_set_mode"),
+    *named("sb3_banana.ddqn.masks:", "mask_values legal_only legal_actions"),
+    *named("sb3_banana.ddqn.scaling:", "scale_inputs scale_values"),
     *named("stable_baselines3.common.policies:", "preprocess_obs"),
     *named("stable_baselines3.common.preprocessing:", "preprocess_obs is_image_space"),
     *named("torch.nn.functional:", "linear relu one_hot"),
@@ -61,4 +64,5 @@ TWINS = Twins(
     buffer_classes=(ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, NStepDictReplayBuffer),
     find_layers=find_layers,
     is_prioritized=lambda _: False,
+    hooks=(masks.mask_values, scaling.scale_inputs, scaling.scale_values),
 )

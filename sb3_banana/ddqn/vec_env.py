@@ -35,5 +35,7 @@ class LeanVecEnv(DummyVecEnv):
         return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> VecEnvObs:
+        if None in self.buf_obs:
+            return self.buf_obs[None].copy()  # type: ignore[index]
         copies: Any = {key: part.copy() for key, part in self.buf_obs.items()}
         return dict_to_obs(self.observation_space, copies)

@@ -37,6 +37,10 @@ class Encoder:
             self.fields.append(Field(key, math.prod(part.shape), self.width, choices.astype(np.int64), divisor))
             self.width += get_flattened_obs_dim(part)
 
+    def end_of(self, key: str) -> int:
+        """The column after the last of a field of plain numbers."""
+        return next(field.start + field.n_values for field in self.fields if field.key == key)
+
     def arrays_of(self, observations: Any, count: int) -> Any:
         """The arrays behind a batch of tensors. None unless they are ``count`` plain observations of the space."""
         tensors = observations if isinstance(observations, dict) else {None: observations}
@@ -77,7 +81,9 @@ def _encode(
         source, row = values[place], rows[i, start:]
         if len(choices) == 0:
             for j in range(len(source)):
-                row[j] = np.float32(source[j]) / divisor
+                row[j] = source[j]
+            for j in range(len(source) if divisor != 1 else 0):
+                row[j] /= divisor
         for j, count in enumerate(choices):
             if not 0 <= source[j] < count:
                 raise ValueError("The environment gave a discrete observation outside its observation_space.")

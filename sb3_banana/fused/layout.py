@@ -11,6 +11,7 @@ from torch import nn
 # NOISE: the place of its draws among the Gaussians of one pass, or PLAIN.
 N_IN, N_OUT, SOURCE, RELU, PARAMETER, NOISE = range(6)
 PLAIN = -1
+ILLEGAL = -1e30  # the Q-value of an action that a mask rules out
 
 
 class Layers(NamedTuple):
@@ -25,7 +26,6 @@ class Layers(NamedTuple):
 class Layout(NamedTuple):
     layers: list[tuple[int, ...]]
     draws: list[int]  # how many Gaussians each noisy stream draws for one pass
-    atoms: list[float]  # a single 0 unless the network is distributional
 
 
 def is_plain_tensor(tensor: th.Tensor) -> bool:
@@ -38,7 +38,7 @@ def describe(network: nn.Module, found: Layers | None, n_values: int, n_actions:
         return None
     trunk: list[Any] = found.trunk
     stacks: list[list[Any]] = [stream[::2] for stream in found.streams]
-    noisy, atoms = found.stream_layer is not nn.Linear, [0.0] if found.atoms is None else found.atoms.tolist()
+    noisy, n_atoms = found.stream_layer is not nn.Linear, 1 if found.atoms is None else len(found.atoms)
     if not (
         all(type(module) is nn.ReLU for stack in (trunk, *found.streams) for module in stack[1::2])
         and all(type(layer) is nn.Linear for layer in trunk[::2])
@@ -50,7 +50,7 @@ def describe(network: nn.Module, found: Layers | None, n_values: int, n_actions:
     parameters: list[th.Tensor] = []
     shapes, draws, widths = [], [], [n_values]
     # The trunk, which has no outputs of its own, then the stream of the actions, then any stream of the value.
-    for stack, n_outputs in zip([trunk[::2], *stacks], (0, n_actions * len(atoms), len(atoms)), strict=False):
+    for stack, n_outputs in zip([trunk[::2], *stacks], (0, n_actions * n_atoms, n_atoms), strict=False):
         source, has_noise = len(trunk) // 2 if rows else 0, noisy and n_outputs > 0
         draws.append(0)
         for layer in stack:
@@ -63,6 +63,13 @@ def describe(network: nn.Module, found: Layers | None, n_values: int, n_actions:
             widths.append(n_out)
             source = len(rows)
     are_all = list(map(id, parameters)) == list(map(id, network.parameters()))  # none missing, extra or shared
+    are_all &= all(len(scale) in (0, n_values) for scale in constants(network, found)[2:])
     if not (are_all and [p.shape for p in parameters] == shapes and all(map(is_plain_tensor, parameters))):
         return None
-    return Layout(rows, [count for count in draws if count], atoms)
+    return Layout(rows, [count for count in draws if count])
+
+
+def constants(network: Any, found: Layers) -> tuple[th.Tensor, ...]:
+    """What a network holds beside its weights: its atoms, its unit, and the centre and factor of its inputs."""
+    scales = (getattr(network.features_extractor, name, th.empty(0)) for name in ("centre", "factor"))
+    return th.zeros(1) if found.atoms is None else found.atoms, getattr(network, "unit", th.ones(1)), *scales

@@ -1,7 +1,4 @@
-"""Acting and the loss, in compiled code.
-
-``tables`` is ``[role, parameter]``, a network's addresses in each of its roles. ``atoms`` has length 1 without C51.
-"""
+"""Acting and the loss, in compiled code."""
 
 import math
 
@@ -9,50 +6,35 @@ import numpy as np
 
 from sb3_banana.fused.batches import Batch
 from sb3_banana.fused.categorical import project, softmax
-from sb3_banana.fused.network import backward, forward
+from sb3_banana.fused.layout import ILLEGAL
+from sb3_banana.fused.network import Tape, backward, forward
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
 
-
-@compiled
-def greedy_actions(
-    layers: np.ndarray,
-    tables: np.ndarray,
-    atoms: np.ndarray,
-    n_actions: int,
-    observations: np.ndarray,
-    gaussians: np.ndarray,
-    actions: np.ndarray,
-) -> None:
-    outputs = forward(layers, tables[ONLINE], observations, gaussians[0], n_actions)[0]
-    _write_best_actions(outputs, atoms, actions)
+# The table of layers, the addresses as [role, parameter], the number of actions, the column after the observations'
+# action mask or else 0, and the four arrays of layout.constants. Without C51, there is one atom.
+Network = tuple[np.ndarray, np.ndarray, int, int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @compiled
-def penalize_gaps(
-    layers: np.ndarray,
-    tables: np.ndarray,
-    atoms: np.ndarray,
-    n_actions: int,
-    batch: Batch,
-    gaussians: np.ndarray,
-    gap_penalty: float,
-) -> None:
+def greedy_actions(network: Network, observations: np.ndarray, gaussians: np.ndarray, actions: np.ndarray) -> None:
+    outputs = _outputs(network, ONLINE, observations, gaussians[0])[0]
+    _write_best_actions(_q_values(network, outputs, observations), actions)
+
+
+@compiled
+def penalize_gaps(network: Network, batch: Batch, gaussians: np.ndarray, gap_penalty: float) -> None:
     """The twin of ``_penalize_gaps``, in place."""
-    observations, actions, returns = batch[:3]
-    no_noise = np.zeros_like(gaussians[0])
-    q_values = _q_values(forward(layers, tables[TARGET], observations[: len(actions)], no_noise, n_actions)[0], atoms)
-    taken = _of_actions(q_values.reshape(len(actions), n_actions, 1), actions)
+    observations, actions, returns = batch[0][: len(batch[1])], batch[1], batch[2]
+    q_values = _q_values(network, _outputs(network, TARGET, observations, np.zeros_like(gaussians[0]))[0], observations)
+    taken = _of_actions(q_values.reshape(len(actions), -1, 1), actions)
     for i in range(len(actions)):
         returns[i] -= gap_penalty * (q_values[i].max() - taken[i, 0])
 
 
 @compiled
 def loss_and_gradient(
-    layers: np.ndarray,
-    tables: np.ndarray,
-    atoms: np.ndarray,
-    n_actions: int,
+    network: Network,
     batch: Batch,
     gaussians: np.ndarray,
     selector: int,
@@ -68,22 +50,23 @@ def loss_and_gradient(
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
-    size = len(actions)
+    layers, tables, n_actions, _, atoms, units = network[:6]
+    size, unit = len(actions), units[0]
     # Without noise, one pass of the online network serves both s and s'.
     in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
     assert in_one_pass or not through_next
     if in_one_pass:
-        outputs, tape = forward(layers, tables[ONLINE], observations, gaussians[2], n_actions)
-        of_target = forward(layers, tables[TARGET], observations[size:], gaussians[1], n_actions)[0]
+        outputs, tape = _outputs(network, ONLINE, observations, gaussians[2])
+        of_target = _outputs(network, TARGET, observations[size:], gaussians[1])[0]
         selected, evaluated = (outputs[size:], of_target) if selector == ONLINE else (of_target, outputs[size:])
     else:
-        selected = evaluated = forward(layers, tables[selector], observations[size:], gaussians[0], n_actions)[0]
+        selected = evaluated = _outputs(network, selector, observations[size:], gaussians[0])[0]
         if evaluator != selector:
-            evaluated = forward(layers, tables[evaluator], observations[size:], gaussians[1], n_actions)[0]
-        outputs, tape = forward(layers, tables[ONLINE], observations[:size], gaussians[2], n_actions)
+            evaluated = _outputs(network, evaluator, observations[size:], gaussians[1])[0]
+        outputs, tape = _outputs(network, ONLINE, observations[:size], gaussians[2])
 
     next_actions = np.empty(size, np.int64)
-    _write_best_actions(selected, atoms, next_actions)
+    _write_best_actions(_q_values(network, selected, observations[size:]), next_actions)
     taken, following = _of_actions(outputs, actions), _of_actions(evaluated, next_actions)
     if len(atoms) > 1:
         (probabilities, log_sums), next_probabilities = softmax(taken), softmax(following)[0]
@@ -102,13 +85,13 @@ def loss_and_gradient(
             errors[i] = loss
             q_taken, td_target = np.dot(probabilities[i], atoms), np.dot(target, atoms)
         else:
-            q_taken, td_target = taken[i, 0], returns[i] + discounts[i] * following[i, 0]
+            q_taken, td_target = unit * taken[i, 0], returns[i] + discounts[i] * (unit * following[i, 0])
             errors[i] = error = q_taken - td_target
             steepness = min(max(error, -1.0), 1.0) if huber else 2.0 * error
             loss = steepness * (error - steepness / 2) if huber else error * error
-            slope[0] = weight * steepness
+            slope[0] = weight * steepness / unit
             if through_next:
-                slopes[size + i, next_actions[i], 0] = -discounts[i] * steepness * weight
+                slopes[size + i, next_actions[i], 0] = -discounts[i] * steepness * weight / unit
         total += np.float32(weights[i] * loss)
         q_total += q_taken
         td_total += abs(q_taken - td_target)
@@ -117,15 +100,32 @@ def loss_and_gradient(
 
 
 @compiled
-def _q_values(outputs: np.ndarray, atoms: np.ndarray) -> np.ndarray:
-    """``(batch, actions, atoms)`` to ``(batch, actions)``."""
-    flat = outputs.reshape(-1, len(atoms))
-    return (np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1)).reshape(len(outputs), -1)
+def _outputs(network: Network, role: int, observations: np.ndarray, gaussians: np.ndarray) -> tuple[np.ndarray, Tape]:
+    """The pass of the online or the target network, with the twin of ``scale_inputs``."""
+    layers, tables, n_actions, _, _, _, centre, factor = network
+    inputs = np.empty_like(observations) if len(centre) else observations
+    for row in range(len(inputs)):
+        for column in range(len(centre)):
+            inputs[row, column] = (observations[row, column] - centre[column]) * factor[column]
+    return forward(layers, tables[role], inputs, gaussians, n_actions)
 
 
 @compiled
-def _write_best_actions(outputs: np.ndarray, atoms: np.ndarray, actions: np.ndarray) -> None:
-    q_values = _q_values(outputs, atoms)
+def _q_values(network: Network, outputs: np.ndarray, observations: np.ndarray) -> np.ndarray:
+    """``(batch, actions, atoms)`` to ``(batch, actions)``, with the twins of ``scale_values`` and ``legal_only``."""
+    n_actions, mask_end, atoms, units = network[2:6]
+    flat = outputs.reshape(-1, len(atoms))
+    means = np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1) * units[0]
+    q_values = means.reshape(-1, n_actions)
+    for row in range(len(q_values) if mask_end else 0):
+        mask = observations[row, mask_end - n_actions : mask_end]
+        for action in range(n_actions if mask.max() > 0 else 0):
+            q_values[row, action] = q_values[row, action] if mask[action] > 0 else ILLEGAL
+    return q_values
+
+
+@compiled
+def _write_best_actions(q_values: np.ndarray, actions: np.ndarray) -> None:
     for row in range(len(actions)):
         best = 0
         for action in range(1, q_values.shape[1]):

@@ -14,6 +14,7 @@ from sb3_banana.fused import batches, losses, updates
 from sb3_banana.fused.binding import Binding
 from sb3_banana.fused.definitions import holders
 from sb3_banana.fused.encoding import Encoder
+from sb3_banana.fused.layout import constants
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Learner, Twins, Verdict
 
@@ -45,9 +46,11 @@ class CompiledMethods:
         # Whether code of the user's may run inside train(), and change the model after it has been checked.
         self.runs_users_code = bool(verdict.obstacles) or not type(model).__module__.startswith("sb3_banana.")
         if verdict.layout is not None:
-            layers, draws, atoms = verdict.layout
+            layers, draws = verdict.layout
             self.encoder = Encoder(model.observation_space, model.q_net.normalize_images)
-            self.network = np.array(layers), self.tables, np.array(atoms, np.float32), int(model.action_space.n)
+            mask_end = self.encoder.end_of("action_mask") if model.uses_masks else 0
+            shared = (tensor.numpy() for tensor in constants(model.q_net, declared.find_layers(model.q_net)))  # type: ignore[arg-type]
+            self.network: Any = np.array(layers), self.tables, int(model.action_space.n), mask_end, *shared
             gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
             self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
             self.envs, self.env_rows = np.arange(model.n_envs), np.empty((model.n_envs, self.encoder.width), np.float32)
@@ -84,12 +87,13 @@ class CompiledMethods:
             self._draw_noise(0)
         actions = np.empty(len(self.envs), np.int64)
         self.encoder.encode(observation, self.envs, self.env_rows)
-        losses.greedy_actions(*self.network, self.env_rows, self.gaussians, actions)
+        losses.greedy_actions(self.network, self.env_rows, self.gaussians, actions)
         return actions
 
     def _sample(self, batch_size: int) -> Any:
         """A batch from the random numbers that SB3 would draw, or SB3's samples if they are too unusual for one."""
         model, buffer, prioritized = self.model, self.model.replay_buffer, self.is_prioritized(self.model)
+        model._duties.undone.clear()  # our own train is running, which leaves none of them out
         if SAMPLING not in self.parts:
             samples = model._sample(batch_size)
             self.indices = samples.indices if prioritized else None
@@ -114,7 +118,7 @@ class CompiledMethods:
         if type(batch) is not tuple:
             return self.model._penalize_gaps(batch)
         self._follow_users_changes()
-        losses.penalize_gaps(*self.network, batch, self.gaussians, float(self.model.gap_penalty))
+        losses.penalize_gaps(self.network, batch, self.gaussians, float(self.model.gap_penalty))
         return batch
 
     def _loss(self, batch: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> Any:
@@ -132,7 +136,7 @@ class CompiledMethods:
         roles = ONLINE if selector is model.q_net else TARGET, ONLINE if evaluator is model.q_net else TARGET
         through_next = evaluator is model.q_net and not model.detach_target
         loss, q_mean, td_error = losses.loss_and_gradient(
-            *self.network, batch, self.gaussians, *roles, through_next, model.loss == "huber", errors
+            self.network, batch, self.gaussians, *roles, through_next, model.loss == "huber", errors
         )
         if self.indices is not None and math.isfinite(loss):
             model._update_priorities(self.indices, errors)

@@ -7,6 +7,7 @@
 import numpy as np
 from numba import carray
 
+from sb3_banana.fused import sparse
 from sb3_banana.fused.layout import N_IN, N_OUT, NOISE, PARAMETER, PLAIN, RELU, SOURCE
 from sb3_banana.fused.updates import ZERO, float_pointer
 from sb3_banana.jit import compiled
@@ -29,8 +30,12 @@ def forward(
         if layer[NOISE] != PLAIN:
             weight, bias = _add_noise(layer, weight, bias, addresses, noise)
         inputs = activations[layer[SOURCE]]
-        # For one row, a matrix product spends longer on packing the weights than on multiplying.
-        outputs = np.dot(weight, inputs[0]).reshape(1, -1) if len(inputs) == 1 else np.dot(inputs, weight.T)
+        if layer[SOURCE] == 0 and sparse.is_sparse(inputs):
+            outputs = sparse.times_transposed(inputs, weight)
+        elif len(inputs) == 1:  # a matrix product would spend longer on packing the weights than on multiplying
+            outputs = np.dot(weight, inputs[0]).reshape(1, -1)
+        else:
+            outputs = np.dot(inputs, weight.T)
         floor = ZERO if layer[RELU] else np.float32(-np.inf)
         for row in range(outputs.shape[0]):
             for unit in range(outputs.shape[1]):
@@ -77,7 +82,11 @@ def backward(layers: np.ndarray, gradient_addresses: np.ndarray, tape: Tape, at_
             for unit in range(slope.shape[1]):
                 slope[row, unit] = slope[row, unit] if outputs[row, unit] > floor else ZERO
                 at_bias[unit] += slope[row, unit]
-        np.dot(slope.T, activations[layer[SOURCE]][: len(slope)], at_weight)
+        inputs = activations[layer[SOURCE]][: len(slope)]
+        if layer[SOURCE] == 0 and sparse.is_sparse(inputs):
+            sparse.write_weight_gradient(slope, inputs, at_weight)
+        else:
+            np.dot(slope.T, inputs, at_weight)
         if layer[NOISE] != PLAIN:
             _write_sigma_gradients(layer, at_weight, at_bias, gradient_addresses, noise)
         if layer[SOURCE] > 0:

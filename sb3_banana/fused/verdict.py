@@ -48,12 +48,14 @@ class Twins(NamedTuple):
     :param buffer_classes: The buffers whose sampling the twin knows.
     :param find_layers: Reads a Q-network. It gives None for one that the algorithm's twins do not know.
     :param is_prioritized: Whether a model draws its batches with ``_draw_by_priority``.
+    :param hooks: The forward hooks that the twins know.
     """
 
     replace: dict[str, tuple[str, ...]]
     buffer_classes: tuple[type, ...]
     find_layers: Callable[[th.nn.Module], Layers | None]
     is_prioritized: Callable[[Learner], bool]
+    hooks: tuple[Callable[..., Any], ...]
 
 
 class Verdict(NamedTuple):
@@ -63,7 +65,7 @@ class Verdict(NamedTuple):
     layout: Layout | None
     lookups: list[tuple[Any, str]]  # objects, and the names of their attributes
     hook_tables: list[dict]
-    members: list[dict]  # each module's children and weights
+    members: list[dict]  # each module's children, weights and buffers
 
     @property
     def fused_parts(self) -> set[str]:
@@ -83,7 +85,7 @@ def judge(model: Learner, twins: Twins, any_device: bool = False) -> Verdict:
     """:param any_device: Judge the model as if it were on the CPU."""
     inspection = _Inspection(model, twins)
     try:
-        members = [table for m in model.policy.modules() for table in (m._modules, m._parameters) if table]
+        members = [table for m in model.policy.modules() for table in (m._modules, m._parameters, m._buffers) if table]
         general = next(inspection.general(any_device), None)
         obstacles = dict.fromkeys(PARTS, general) if general else inspection.by_part()
     except (AttributeError, ImportError) as error:  # a library's private names may go in any release
@@ -138,7 +140,7 @@ class _Inspection:
 
     def has_hooks(self, tables: list[dict]) -> bool:
         self.hook_tables += tables
-        return any(tables)
+        return any(hook not in self.twins.hooks for table in tables for hook in table.values())
 
     def network(self) -> Iterator[str]:
         model, space = self.model, self.model.observation_space
@@ -220,5 +222,5 @@ def functions_of(model: Learner, entries: tuple[str, ...]) -> Iterator[tuple[Any
 def _only_flattens(extractor: Any, keys: list[str | None]) -> bool:
     if type(extractor) is FlattenExtractor:
         return type(extractor.flatten) is th.nn.Flatten
-    parts = dict(extractor.extractors) if type(extractor) is CombinedExtractor else {}
+    parts = dict(extractor.extractors) if isinstance(extractor, CombinedExtractor) else {}
     return list(parts) == keys and all(type(part) is th.nn.Flatten for part in parts.values())

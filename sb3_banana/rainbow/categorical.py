@@ -4,20 +4,25 @@ from typing import Any
 
 import torch as th
 
+from sb3_banana.ddqn.masks import legal_only
 
-def logits_and_target(replay_data: Any, online: Any, selector: Any, evaluator: Any) -> tuple[th.Tensor, th.Tensor]:
+
+def logits_and_target(
+    replay_data: Any, online: Any, selector: Any, evaluator: Any, masked: bool = False
+) -> tuple[th.Tensor, th.Tensor]:
     """The online network's logits for (s, a), and the distribution that they should give. Both are ``(batch, atoms)``.
 
     ``selector`` picks the next action by its expected value, and ``evaluator`` gives that action's distribution.
     """
     with th.no_grad():
         next_logits = selector.outputs(replay_data.next_observations, noise=True)
-        next_actions = (next_logits.softmax(dim=2) @ online.atoms).argmax(dim=1, keepdim=True)
+        q_next = next_logits.softmax(dim=2) @ online.atoms
+        next_actions = (legal_only(q_next, replay_data.next_observations) if masked else q_next).argmax(1, keepdim=True)
         if evaluator is not selector:
             next_logits = evaluator.outputs(replay_data.next_observations, noise=True)
         returns = replay_data.rewards + (1 - replay_data.dones) * replay_data.discounts * online.atoms
         probabilities = _of_actions(next_logits, next_actions).softmax(dim=1)
-        target = project(returns, probabilities, online.head.v_min, online.head.v_max)
+        target = project(returns, probabilities, online.atoms[0].item(), online.atoms[-1].item())
     return _of_actions(online.outputs(replay_data.observations, noise=True), replay_data.actions.long()), target
 
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from sb3_banana.ddqn import cnn, policies
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
+from sb3_banana.rainbow.support import first_ends
 
 
 class Head(NamedTuple):
@@ -21,12 +22,16 @@ class Head(NamedTuple):
     noisy: bool = False
     noisy_sigma: float = 0.5
     n_atoms: int = 1
-    v_min: float = -10.0
-    v_max: float = 10.0
+    v_min: float | None = None
+    v_max: float | None = None
 
     @property
     def is_plain(self) -> bool:
         return not self.dueling and not self.noisy and self.n_atoms == 1
+
+    @property
+    def has_free_end(self) -> bool:
+        return self.n_atoms > 1 and None in (self.v_min, self.v_max)
 
 
 class Stream(nn.Module):
@@ -73,7 +78,8 @@ class RainbowQNetwork(dqn.QNetwork):
         own = [shared[-1], *net_arch[-1:]]
         self.action_stream = Stream([*own, self.n_actions * head.n_atoms], activation_fn, head)
         self.value_stream = Stream([*own, head.n_atoms], activation_fn, head) if head.dueling else None
-        self.register_buffer("atoms", th.linspace(head.v_min, head.v_max, head.n_atoms), persistent=False)
+        atoms = th.linspace(*first_ends(head.v_min, head.v_max), head.n_atoms)
+        self.register_buffer("atoms", atoms, persistent=head.has_free_end)
 
     def outputs(self, obs: PyTorchObs, noise: bool = False) -> th.Tensor:
         """Each atom's logit, ``(batch, actions, atoms)``. With one atom, that entry is the Q-value.
@@ -142,5 +148,5 @@ class SmallCnnPolicy(RainbowPolicy, cnn.ColumnPolicy):
     """For first-person frames on a CPU."""
 
 
-class MultiInputPolicy(RainbowPolicy, dqn.MultiInputPolicy):
+class MultiInputPolicy(RainbowPolicy, policies.MultiInputPolicy):
     """For dictionaries of observations."""

@@ -11,17 +11,15 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana.checks import refuse
 from sb3_banana.ddqn import DoubleDQN, targets
 from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.settings import Settings
 from sb3_banana.ddqn.targets import TargetRule
-from sb3_banana.rainbow import categorical, settings
+from sb3_banana.rainbow import categorical, settings, support
 from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy, RainbowQNetwork
 from sb3_banana.rainbow.priorities import priorities_of, samples_at
 from sb3_banana.rainbow.twins import TWINS
 
-SUPPORT_CHECK_INTERVAL = 1000  # gradient steps
 MOST_TARGETS_OUTSIDE = 0.25  # of a batch, before a warning
 
 
@@ -42,8 +40,8 @@ class Rainbow(DoubleDQN):
     :param noisy: Explore by learned noise on the last hidden layer and the output.
     :param noisy_sigma: The scale of that noise at the start.
     :param n_atoms: Learn a distribution of returns over this many values (C51). 1 or ``None`` learns only their mean.
-    :param v_min: The lowest of those values. Discounted returns beyond the two ends are clipped.
-    :param v_max: The highest.
+    :param v_min: The lowest of those values, at which lower returns are clipped. ``None`` lets it follow the returns.
+    :param v_max: Likewise, the highest.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -56,7 +54,6 @@ class Rainbow(DoubleDQN):
     q_net: Any
     exploration_initial_eps: Any
     exploration_final_eps: Any
-    _next_support_check = 0
 
     def __init__(
         self,
@@ -74,8 +71,8 @@ class Rainbow(DoubleDQN):
         noisy: bool = True,
         noisy_sigma: float = 0.5,
         n_atoms: int | None = 51,
-        v_min: float = -10.0,
-        v_max: float = 10.0,
+        v_min: float | None = None,
+        v_max: float | None = None,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -87,7 +84,6 @@ class Rainbow(DoubleDQN):
         self.noisy, self.noisy_sigma = noisy, noisy_sigma
         self.n_atoms: Any = n_atoms
         self.v_min, self.v_max = v_min, v_max
-        self._network_settings: dict[str, Any] = {}  # those that the weights were made for
         self._beta_start: list[Any] = []  # the priority_beta from which beta rises, and the step at which it began to
         if self.policy_class in (MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
@@ -96,6 +92,7 @@ class Rainbow(DoubleDQN):
 
     def _sample(self, batch_size: int) -> Any:
         if self.prioritized:
+            self._duties.done("_sample")
             indices, weights = self._draw_by_priority(batch_size)
             replay_data = samples_at(self.replay_buffer, indices, weights, self.gamma, self._vec_normalize_env)
             return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
@@ -105,7 +102,9 @@ class Rainbow(DoubleDQN):
     def _loss(self, replay_data: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
         """Every pass through a noisy network draws its own noise, as in Fortunato et al. 2018."""
         if self.n_atoms > 1:
-            logits, target = categorical.logits_and_target(replay_data, self.q_net, selector, evaluator)
+            logits, target = categorical.logits_and_target(
+                replay_data, self.q_net, selector, evaluator, self.uses_masks
+            )
             errors = losses = categorical.kl_divergence(target, logits)  # the priority too (Hessel et al. 2018)
             self._record_values(logits.softmax(dim=1) @ self.q_net.atoms, target @ self.q_net.atoms)
         else:
@@ -125,6 +124,7 @@ class Rainbow(DoubleDQN):
         return priorities_of(self.replay_buffer, self.priority_alpha).draw(batch_size, self._current_beta())
 
     def _update_priorities(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        self._duties.done("_update_priorities")
         priorities_of(self.replay_buffer, self.priority_alpha).update(indices, errors)
 
     def _current_beta(self) -> float:
@@ -142,28 +142,34 @@ class Rainbow(DoubleDQN):
         super()._record_updates(losses)
         if self.prioritized:
             self.logger.record("train/priority_beta", self._current_beta())
-        if self.n_atoms > 1 and self._n_updates >= self._next_support_check:
-            self._next_support_check = self._n_updates + SUPPORT_CHECK_INTERVAL
-            self._check_support()
 
-    def _check_support(self) -> None:
-        """Where all returns are clipped alike, all actions look alike, and nothing else would say why."""
-        random_state = np.random.get_state()
-        batch = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
-        np.random.set_state(random_state)  # a check must not change the run
-        if self.gap_penalty:
-            batch = self._penalize_gaps(batch)
-        with th.no_grad():
-            q_next = self.q_net_target(batch.next_observations)
-        discounts = self.gamma if batch.discounts is None else batch.discounts
-        returns = targets.td_target(batch.rewards, batch.dones, discounts, q_selector=q_next, q_evaluator=q_next)
-        if ((returns < self.v_min) | (returns > self.v_max)).float().mean() > MOST_TARGETS_OUTSIDE:
+    def _needs_reviews(self) -> bool:
+        return super()._needs_reviews() or self.n_atoms > 1
+
+    def _review(self, batch: Any, rewards: th.Tensor) -> None:
+        """Where returns are clipped alike, all actions look alike. So the support grows, or else the user is told."""
+        super()._review(batch, rewards)
+        if self.n_atoms == 1:
+            return
+        returns, ends = self._expected_targets(batch), (self.q_net.atoms[0].item(), self.q_net.atoms[-1].item())
+        extremes = th.cat([returns.ravel(), th.stack(rewards.aminmax()), returns.new_zeros(1)]).aminmax()
+        low, high = support.grown_ends(ends, *map(float, extremes))
+        low, high = low if self.v_min is None else ends[0], high if self.v_max is None else ends[1]
+        if (low, high) != ends:
+            for network in (self.q_net, self.q_net_target):
+                support.move_atoms(network.atoms, self._output_layers(network), low, high)
+        self.logger.record("train/v_min", low)
+        self.logger.record("train/v_max", high)
+        if ((returns < low) | (returns > high)).float().mean() > MOST_TARGETS_OUTSIDE:
             warnings.warn(
-                f"Many returns lie outside v_min={self.v_min:g} to v_max={self.v_max:g} and are clipped. Widen that "
-                "range to the discounted returns (a reward of r at every step adds up to r / (1 - gamma)), or set "
-                "n_atoms=1.",
+                f"Many returns lie outside v_min={self.v_min} to v_max={self.v_max} and are clipped. Leave both out, "
+                "and the range follows the returns.",
                 stacklevel=1,  # one place, so Python shows it once
             )
+
+    def _duties_of_train(self) -> dict[str, str]:
+        sampling = dict.fromkeys(("_sample", "_update_priorities"), "prioritized=True") if self.prioritized else {}
+        return super()._duties_of_train() | sampling
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -185,13 +191,13 @@ class Rainbow(DoubleDQN):
 
     def _checked_settings(self, given: Settings) -> Settings:
         checked = super()._checked_settings(settings.checked(given))
-        for name, saved in self._network_settings.items():
-            if checked[name] != saved:
-                refuse(name, checked[name], f"{saved}, which the saved network was built for")
-        self._network_settings = settings.network_settings(checked)
         if self._beta_start[:1] != [checked["priority_beta"]]:
             self._beta_start = [checked["priority_beta"], self.num_timesteps if self._beta_start else 0]
         return checked
+
+    def _shaping_settings(self, checked: Settings) -> list[str]:
+        names = [*super()._shaping_settings(checked), "dueling", "noisy", "n_atoms"]
+        return names + ["noisy_sigma"] * checked["noisy"] + ["v_min", "v_max"] * (checked["n_atoms"] > 1)
 
     def _make_policy(self, **more: Any) -> Any:
         head = Head._make(getattr(self, name) for name in Head._fields)

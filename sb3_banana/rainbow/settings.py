@@ -3,7 +3,7 @@
 from functools import partial
 
 from sb3_banana.checks import number, switch, whole_number
-from sb3_banana.ddqn.settings import Check, Settings, share
+from sb3_banana.ddqn.settings import Check, Settings, or_none, share
 
 MAX_ATOMS = 10_000
 
@@ -15,15 +15,16 @@ CHECKS: dict[str, Check] = {
     "noisy": switch,
     "noisy_sigma": partial(number, low=0, high=100),
     "n_atoms": lambda name, value: whole_number(f"{name} (1 for no distribution)", value or 1, 1, MAX_ATOMS),
-    "v_min": partial(number, low=-1e30, high=1e30),
-    "v_max": partial(number, low=-1e30, high=1e30),
+    "v_min": or_none(partial(number, low=-1e30, high=1e30)),
+    "v_max": or_none(partial(number, low=-1e30, high=1e30)),
 }
 
 
 def checked(given: Settings) -> Settings:
     """``given``, with Rainbow's own settings checked. Those of ``DoubleDQN`` are still to be."""
     settings = given | {name: check(name, given[name]) for name, check in CHECKS.items()}
-    number("v_max", settings["v_max"], settings["v_min"], above=True)
+    if None not in (settings["v_min"], settings["v_max"]):
+        number("v_max", settings["v_max"], settings["v_min"], above=True)
     if settings["n_atoms"] > 1 and not settings["detach_target"]:
         raise ValueError(
             "detach_target=False has no meaning with n_atoms above 1: C51 fits the network to a fixed target "
@@ -35,13 +36,6 @@ def checked(given: Settings) -> Settings:
             "distributions. Leave loss out, or set n_atoms=1."
         )
     return settings | _epsilon(settings)
-
-
-def network_settings(settings: Settings) -> Settings:
-    """Those that the weights are made for, and which cannot change afterward."""
-    names = ["dueling", "noisy", "n_atoms"]
-    names += ["noisy_sigma"] * settings["noisy"] + ["v_min", "v_max"] * (settings["n_atoms"] > 1)
-    return {name: settings[name] for name in names}
 
 
 def _epsilon(settings: Settings) -> Settings:

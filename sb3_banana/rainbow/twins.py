@@ -34,7 +34,7 @@ MORE = {
     ),
     LOSS: (
         *NETWORK,
-        *named("sb3_banana.rainbow.categorical:", "logits_and_target _of_actions project kl_divergence"),
+        *named("sb3_banana.rainbow.categorical:", "logits_and_target _of_actions project kl_divergence legal_only"),
         *named("torch.nn.functional:", "kl_div"),
     ),
 }

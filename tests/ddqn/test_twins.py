@@ -14,9 +14,10 @@ from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_U
 from tests.ddqn.test_fused import SPACES
 from tests.ddqn.toys import Scripted
 
+MASKED = spaces.Dict(x=spaces.Box(0, 9, (2,)), action_mask=spaces.Box(1, 2, (2,)))
 WATCHED = ("sb3_banana.", "stable_baselines3.", "torch.nn.functional")
 # The twins call these too, or they compute nothing. What they call is not traced.
-SHARED = {"twin_of", "_draw_by_priority", "_update_priorities", "size", "logger", "record_mean", "device", "is_plain"}
+SHARED = {"twin_of", "_draw_by_priority", "_update_priorities", "size", "logger", "record_mean", "device", "is_plain", "done"}
 SHARED |= {"is_vectorized_observation", "maybe_transpose"}  # for an observation from the model's own env
 
 
@@ -83,6 +84,8 @@ def trained(cls, space=None, **settings):
         (DoubleDQN, {"space": SPACES["Dict"]}),
         (DoubleDQN, {"space": SPACES["Dict"], "n_steps": 3}),
         (DoubleDQN, {"space": SPACES["image"]}),
+        (DoubleDQN, {"space": MASKED, "scaling": True}),
+        (Rainbow, {"space": MASKED, "scaling": True}),
         (Rainbow, {"mirror": True}),
         (Rainbow, {"mirror": True, "prioritized": False, "n_atoms": 1}),
         (Rainbow, {"space": SPACES["MultiDiscrete"], "noisy": False}),

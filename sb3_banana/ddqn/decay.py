@@ -1,0 +1,38 @@
+"""The setting ``weight_decay``, which keeps a network from learning the luck of its transitions by heart."""
+
+from typing import ClassVar, Literal
+
+import torch as th
+
+from sb3_banana.owners import Owner
+
+Decay = float | Literal["adaptive"]
+FIRST, LOWEST, HIGHEST = 0.01, 0.001, 1.0
+STEP = 1.06  # what one review multiplies or divides the rate by
+MEMORIZING = 1.15  # the ratio of the error on new transitions to that on old ones above which the rate rises
+
+
+class WeightDecay(Owner):
+    """Each gradient step shrinks every weight by ``rate`` times the learning rate, as ``AdamW`` does."""
+
+    SAVED_AS: ClassVar = {"rate": "_decay_rate"}
+
+    def __init__(self) -> None:
+        self.rate = 0.0
+
+    def follow(self, setting: Decay, optimizer: th.optim.Optimizer) -> None:
+        if not setting and not self.rate:  # any decay that the optimizer has is the user's own
+            return
+        if "decoupled_weight_decay" not in optimizer.defaults or optimizer.defaults["weight_decay"]:
+            raise ValueError(
+                f"weight_decay={setting!r} needs an Adam that has no weight decay of its own. Set weight_decay=0 to "
+                "keep the optimizer that policy_kwargs gives."
+            )
+        self.rate = (self.rate or FIRST) if setting == "adaptive" else setting
+        for group in optimizer.param_groups:
+            group.update(weight_decay=self.rate, decoupled_weight_decay=True)
+
+    def adapt(self, new_error: float, old_error: float, optimizer: th.optim.Optimizer) -> None:
+        """A network that does much worse on transitions that it has not trained on yet is memorizing the others."""
+        self.rate = min(max(self.rate * (STEP if new_error > MEMORIZING * old_error else 1 / STEP), LOWEST), HIGHEST)
+        self.follow("adaptive", optimizer)

@@ -1,0 +1,48 @@
+"""Action masks. An observation's key ``action_mask`` holds a flag for each action, which is above 0 if that is legal.
+
+The networks themselves give an illegal action the lowest value there is. So acting, the target, ``gap_penalty``, a loss
+of your own and an exported network all leave it out.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from sb3_banana.ddqn.observations import MASK
+from sb3_banana.fused.layout import ILLEGAL
+
+
+def has_mask(space: spaces.Space, actions: spaces.Discrete) -> bool:
+    """Stacked frames hold several masks end to end, of which the last one counts."""
+    shape = space[MASK].shape if isinstance(space, spaces.Dict) and MASK in space.spaces else None
+    return shape is not None and len(shape) == 1 and shape[0] % int(actions.n) == 0
+
+
+def legal_actions(observation: Any, n_actions: Any) -> Any:
+    """True for each legal action, for one observation or a batch, of arrays or of tensors. None without a mask."""
+    return observation[MASK][..., -n_actions:] > 0 if isinstance(observation, dict) and MASK in observation else None
+
+
+def legal_only(q_values: th.Tensor, observations: Any) -> th.Tensor:
+    """``(batch, actions)``, with the illegal ones lowered. A last state, in which none is legal, keeps its values."""
+    legal = legal_actions(observations, q_values.shape[1])
+    return q_values.masked_fill(~legal & legal.any(dim=1, keepdim=True), ILLEGAL)
+
+
+def mask_values(network: th.nn.Module, inputs: tuple[Any, ...], q_values: th.Tensor) -> th.Tensor:
+    """A forward hook, so that it serves a network of any class."""
+    return legal_only(q_values, inputs[0])
+
+
+def check_step(observations: Any, ended: list[dict[str, Any]], n_actions: Any, step: int) -> None:
+    """Refuse a state with no legal action, unless it ends an episode. Nothing follows that, so it has no value."""
+    if not legal_actions(observations, n_actions).any(axis=1).all():
+        raise ValueError(
+            f"At step {step:,} the environment's action mask allows no action, although its episode goes on. End the "
+            "episode there, or add an action that is always legal, such as waiting."
+        )
+    for info in ended:
+        if "terminal_observation" in info and not np.any(legal_actions(info["terminal_observation"], n_actions)):
+            info["TimeLimit.truncated"] = False

@@ -1,0 +1,73 @@
+"""The setting ``scaling``: a network takes and gives numbers in the task's units, while its layers see ones near 1.
+
+The scales are buffers of the networks, applied by forward hooks. So they serve a network of any class, and are saved
+and exported with its weights.
+"""
+
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+
+FARTHEST_INPUT = 4  # a scale is chosen so that no input lies farther from the centre
+OUTGROWN = 4  # a scale is kept until it is wrong by this factor, because each change disturbs what has been learned
+
+
+def add_scales(network: Any, of_values: bool) -> None:
+    """Give a Q-network scales that change nothing yet. An extractor that learns, such as a CNN, gets none."""
+    extractor = network.features_extractor
+    if isinstance(extractor, FlattenExtractor | CombinedExtractor) and not list(extractor.parameters()):
+        extractor.register_buffer("centre", th.zeros(extractor.features_dim, device=network.device))
+        extractor.register_buffer("factor", th.ones(extractor.features_dim, device=network.device))
+        extractor.register_forward_hook(scale_inputs)
+    if of_values:
+        network.register_buffer("unit", th.ones(1, device=network.device))
+        network.register_forward_hook(scale_values, prepend=True)  # before any mask
+
+
+def scale_inputs(extractor: Any, _: Any, inputs: th.Tensor) -> th.Tensor:
+    return (inputs - extractor.centre) * extractor.factor
+
+
+def scale_values(network: Any, _: Any, outputs: th.Tensor) -> th.Tensor:
+    q_values = outputs * network.unit
+    if q_values.requires_grad:  # the layers get the gradient of a squared error in their own units
+        q_values.register_hook(lambda gradient: gradient / network.unit**2)
+    return q_values
+
+
+def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """New scales for those columns of a batch of ``inputs`` that have none yet or have outgrown theirs.
+
+    Flags and one-hot values are left alone. A column that never varies is only centred.
+    """
+    is_flag = ((inputs == 0) | (inputs == 1)).all(dim=0)
+    is_outgrown = ((inputs - centre) * factor).abs().amax(dim=0) > OUTGROWN * FARTHEST_INPUT
+    is_due = is_outgrown | ((factor == 1) & ~is_flag)
+    mean = inputs.double().mean(dim=0).float()
+    spread = th.maximum(inputs.std(dim=0), (inputs - mean).abs().amax(dim=0) / FARTHEST_INPUT)
+    varies = inputs.amax(dim=0) > inputs.amin(dim=0)
+    return th.where(is_due, mean, centre), th.where(is_due & varies, 1 / spread, factor)
+
+
+def value_unit(rewards: th.Tensor, unit: float) -> float:
+    """The mean size of the rewards that are not 0, or else the ``unit`` in use while that is good enough."""
+    size = rewards.abs().sum().item() / max(rewards.count_nonzero().item(), 1)
+    return size if size > 0 and (unit == 1 or size > OUTGROWN * unit) else unit
+
+
+def fit_scales(networks: list[Any], output_layers: list[th.nn.Module], observations: Any, rewards: th.Tensor) -> None:
+    """Fit the scales of the online and the target network to a batch of observations and to all rewards so far."""
+    online, extractor = networks[0], networks[0].features_extractor
+    if hasattr(extractor, "centre"):
+        inputs = online.extract_features(observations, extractor.forward)  # called in this way, it runs no hook
+        centre, factor = input_scales(inputs, extractor.centre, extractor.factor)
+        for network in networks:
+            network.features_extractor.centre.copy_(centre)
+            network.features_extractor.factor.copy_(factor)
+    if hasattr(online, "unit") and (unit := value_unit(rewards, old := online.unit.item())) != old:
+        for network in networks:
+            network.unit.fill_(unit)
+        for layer in output_layers:  # so that no Q-value grows with its unit (van Hasselt et al. 2016, PopArt)
+            for parameter in layer.parameters():
+                parameter.mul_(min(old / unit, 1))
