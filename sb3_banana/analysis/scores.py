@@ -60,16 +60,18 @@ def _read_table(path: Path, column: str | None) -> pd.DataFrame:
     if path.suffix.lower() == ".json":
         return _as_table(json.loads(text))
     table = _parse_text(text)
-    if column is None and list(table) == ["1", "2"]:
-        _refuse_decimal_commas(text.split(), table["1"])
+    if column is None and "1" in table and not re.search('[;\t"]', text):
+        _refuse_decimal_commas([word.rstrip(",") for word in text.split()], table["1"])
     return table
 
 
-def _refuse_decimal_commas(lines: list[str], first_column: pd.Series) -> None:
-    """Lines such as 5,5 may be one score or two numbers. They are two if the first one numbers the episodes."""
-    is_numbered = _counts_episodes(first_column) and (lines[0].startswith(("0,", "1,")) or len(lines) >= 10)
-    if len(lines) > 1 and not is_numbered and all(re.fullmatch(r"[-+]?\d+(,\d+)?", line) for line in lines):
-        example = next(line for line in lines if "," in line)
+def _refuse_decimal_commas(words: list[str], first_column: pd.Series) -> None:
+    """A word such as 5,5 may be one score or two numbers. They are two if the first one numbers the episodes."""
+    example = next((word for word in words if "," in word), None)
+    if not example or len(words) < 2 or not all(re.fullmatch(r"(?i)[-+]?\d+(,\d+)?(e[-+]?\d+)?", x) for x in words):
+        return
+    is_numbered = len(first_column) == len(words) and _counts_episodes(first_column)
+    if not (is_numbered and (words[0].startswith(("0,", "1,")) or len(words) >= 10)):
         raise ValueError(
             f"{example!r} may be one score with a decimal comma, or two columns. For the first, write decimals as "
             f"{example.replace(',', '.')}. For the second, add a first line with the columns' names."
