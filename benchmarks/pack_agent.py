@@ -44,7 +44,7 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
         "policy": model.policy_class,
         "n_actions": model.action_space.n,  # type: ignore[attr-defined]
         "arguments": arguments,
-        "attributes": model.env_record.to_saved(model.env) | {name: getattr(model, name) for name in _KEPT_ATTRIBUTES},
+        "attributes": model.env_record.to_saved() | {name: getattr(model, name) for name in _KEPT_ATTRIBUTES},
     }
     weights = {
         key: (tensor.half() if half and tensor.is_floating_point() else tensor).cpu().numpy()

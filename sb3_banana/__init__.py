@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sb3_banana.agents.environment import make_env
     from sb3_banana.agents.importing.checkpoints import import_checkpoint
     from sb3_banana.agents.pretrained import load_pretrained
+    from sb3_banana.agents.raw import RawAgent
     from sb3_banana.analysis.evaluation import evaluate
     from sb3_banana.analysis.plotting import plot
     from sb3_banana.analysis.recording import record_video
@@ -24,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DoubleDQN",
     "Rainbow",
+    "RawAgent",
     "ReadableObservation",
     "evaluate",
     "import_checkpoint",
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "DoubleDQN": "sb3_banana.ddqn",
     "Rainbow": "sb3_banana.rainbow",
+    "RawAgent": "sb3_banana.agents.raw",
     "ReadableObservation": "sb3_banana.ddqn.observations",
     "evaluate": "sb3_banana.analysis.evaluation",
     "import_checkpoint": "sb3_banana.agents.importing.checkpoints",

@@ -1,56 +1,115 @@
 """Rebuilding the environment that a model was trained on, as a plain Gymnasium environment."""
 
-import warnings
-from copy import deepcopy
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import StackedObservations, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize, VecTransposeImage
 
 from sb3_banana.agents.adapters import FunctionAgent, NetworkAgent
-from sb3_banana.agents.models import ModelSource, load_model
-from sb3_banana.checks import IMPORT_ADVICE
-from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import describe_env, describe_normalization, describe_space
+from sb3_banana.agents.models import Agent, ModelSource, load_model
+from sb3_banana.checks import import_by_name
+from sb3_banana.ddqn.env_record import EnvRecord, describe_space
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
+from sb3_banana.envs.layers import (
+    MACHINE_OPTIONS,
+    OBSERVERS,
+    OWN_ENV_ADVICE,
+    Layer,
+    TaskScore,
+    describe,
+    describe_vector,
+    layers_in,
+)
+from sb3_banana.envs.vector import VectorWrapped
+from sb3_banana.plain_data import TRUST_ADVICE, is_same_as_json, usable
+from sb3_banana.suites import find_spec
 
-_HARMLESS_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection"}
+_NOTATION_ADVICE = "For a Gymnasium wrapper, set model.env_wrapper in Zoo's notation, and save the model again."
 
 
-def make_env(model: ModelSource, env_id: str | None = None, **kwargs: Any) -> gym.Env:
-    """Make the environment, with its preprocessing, whose observations ``model.predict`` takes.
+def make_env(model: ModelSource, env_id: str | None = None, *, trust: bool = False, **kwargs: Any) -> gym.Env:
+    """Make the environment, with its wrappers, whose observations ``model.predict`` takes. Statistics are frozen.
 
     :param model: A model, a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent.
     :param env_id: The environment, for a model that does not name it.
+    :param trust: Whether a file may run code that is stored in it.
     :param kwargs: Options for ``gym.make``, such as ``render_mode`` or ``executable``. They override recorded ones.
+    :raises ValueError: If the result would not be what the model was trained on. The message says what is needed.
     """
-    agent = load_model(model)
-    record = _record_of(agent)
-    env_id = env_id or record.get("env_id")
-    if env_id is None:
-        raise ValueError("The model does not name its environment. Give it with --env, or env_id= in Python.")
-    if env_id not in gym.registry:
-        import_module("rl_zoo3.import_envs")  # registers Atari and the other suites that Zoo knows
+    return rebuild_env(load_model(model, trust=trust), env_id, kwargs)
+
+
+def open_env(
+    agent: Agent, own: gym.Env | None, env_id: str | None, given: dict[str, Any], to_evaluate: bool = False
+) -> AbstractContextManager[gym.Env]:
+    """The user's ``own`` environment, which stays open, or else a rebuilt one."""
+    if own is None:
+        return rebuild_env(agent, env_id, given, to_evaluate)
+    if not isinstance(own, gym.Env) or env_id or given:
+        raise ValueError("env must be one Gymnasium environment. It is used as it is, so leave out env_id and options.")
+    return nullcontext(check_fit(own, "this environment", agent))
+
+
+def rebuild_env(agent: Agent, env_id: str | None, given: dict[str, Any], to_evaluate: bool = False) -> gym.Env:
+    """``make_env``. With ``to_evaluate``, the run's ``--eval-env-kwargs`` apply too."""
+    record = record_of(agent)
+    if (env_id := env_id or record.env_id) is None:
+        raise ValueError(
+            f"The model does not name its environment. Give it with --env, or env_id= in Python. {OWN_ENV_ADVICE}"
+        )
+    recorded = (record.env_kwargs or {}) | (record.eval_env_kwargs if to_evaluate else {})
     try:
-        env = _make(env_id, record.get("env_kwargs") or {}, kwargs)
+        spec = _find_spec(env_id, record.gym_packages)
+        env = _make(spec.id, _options(record, recorded, spec, given), given)
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
-        lacks_atari = ("NoFrameskip" in env_id or env_id.startswith("ALE/")) and "ALE/Pong-v5" not in gym.registry
-        advice = ' Atari needs an extra: pip install ".[atari]" (in a checkout)' if lacks_atari else ""
-        raise ValueError(f"Cannot make {env_id}: {error}{advice}") from error
+        advice = " If a module of yours registers it, name that with --gym-packages, or import it in Python."
+        is_unknown = isinstance(error, gym.error.UnregisteredEnv)
+        raise ValueError(f"Cannot make {env_id}: {error}{advice * is_unknown}") from error
     try:
-        env = _preprocess(env, record)
-        _check_fit(env, env_id, agent)
+        return check_fit(_add_layers(env, record), env_id, agent)
     except BaseException:
         env.close()
         raise
-    return env
+
+
+def record_of(agent: Agent) -> EnvRecord:
+    """What an agent says of its environment. A stock model in memory still has that environment to ask."""
+    if not isinstance(agent, BaseAlgorithm):
+        return EnvRecord("Banana-v0")  # a function or a module records nothing
+    if hasattr(agent, "env_record") or agent.env is None:
+        return getattr(agent, "env_record", EnvRecord())
+    env_id, _, options, layers = describe_vector(agent.env)
+    return EnvRecord(env_id, options, layers=layers)
+
+
+def _find_spec(env_id: str, gym_packages: Iterable[str]) -> EnvSpec:
+    for module in gym_packages:
+        with suppress(ValueError):  # they are hints, and the error below says what is lacking
+            if env_id not in gym.registry:
+                import_by_name("module", f"{module}:")
+    return find_spec(env_id)
+
+
+def _options(record: EnvRecord, recorded: dict[str, Any], spec: EnvSpec, given: dict[str, Any]) -> dict[str, Any]:
+    """The recorded options that are to be used. A file never gets to say which player to launch."""
+    maker = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    is_ours = any(str(x.__module__).startswith("sb3_banana.") for x in getattr(maker, "__mro__", [maker]))
+    options = {}
+    for name in recorded.keys() - {*given, *(MACHINE_OPTIONS if is_ours else ())}:
+        advice = f"Give it again with --env-kwargs {name}:VALUE, or as {name}=VALUE in Python."
+        options[name] = usable(recorded[name], f"The option {name} of {spec.id}", advice, record.is_trusted)
+        if not record.is_exact and is_same_as_json(options[name], spec.kwargs.get(name, ...)):
+            del options[name]
+    if options.get("render_mode") != "rgb_array":  # only pictures can be a part of the task
+        options.pop("render_mode", None)
+    return options
 
 
 def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.Env:
@@ -62,120 +121,90 @@ def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.E
     return gym.make(env_id, **(kept | given))
 
 
-def _record_of(model: Any) -> dict[str, Any]:
-    """What the model says of its environment. If it still has that environment, the facts are read from there."""
-    if not isinstance(model, BaseAlgorithm):
-        return {"env_id": "Banana-v0"}  # a function or a module records nothing
-    record = dict(vars(model))
-    if model.env is not None and not isinstance(model, DoubleDQN):
-        record |= describe_env(model.env)
-    if (normalizer := model.get_vec_normalize_env()) is not None:
-        record["normalization"] = describe_normalization(normalizer)
-    return record
+def _add_layers(env: gym.Env, record: EnvRecord) -> gym.Env:
+    """First those of ``env_wrapper``, whose arguments are known for sure, and then the other recorded ones."""
+    named = layers_in(record.env_wrapper, "other", record.is_trusted)
+    if named or any(layer.kind != "task" for layer in record.layers):
+        env = TaskScore(env)
+    for layer in named:
+        env = _wrap(env, layer, record.is_trusted)
+    present = describe(env).layers if record.layers else []
+    for index, layer in enumerate(record.layers):
+        if twin := next((x for x in present if x.short_name == layer.short_name), None):
+            present = present[present.index(twin) + 1 :]
+            if "statistics" in (layer.arguments or {}):
+                usable(layer.arguments["statistics"], f"The state of {layer.short_name}", OWN_ENV_ADVICE, False)  # type: ignore[index]
+            layer.restore(twin.wrapper, only_statistics=layer.kind == "task")
+            _freeze(twin.wrapper)
+        elif layer.kind != "task":
+            inner, env = env, _wrap(env, layer, record.is_trusted)
+            # A wrapper that adds others has them twice by now, and one that env_wrapper names may belong further out.
+            if env.env is not inner or any(
+                x.short_name == y.short_name for x in present for y in record.layers[index:]
+            ):  # type: ignore[attr-defined]
+                raise _cannot_rebuild(layer, "its place among the other wrappers is not clear")
+            wrapper = env.vector if isinstance(env, VectorWrapped) else env
+            layer.restore(wrapper)
+            _freeze(wrapper)
+    return env
 
 
-def _preprocess(env: gym.Env, record: dict[str, Any]) -> gym.Env:
-    if hasattr(env.unwrapped, "ale"):
-        env = Monitor(env)  # as in Zoo, it keeps the game's own score from under Atari's wrappers
-    if record.get("env_wrapper"):
-        from rl_zoo3.utils import get_wrapper_class  # slow to import, and seldom needed
-
-        try:
-            env = get_wrapper_class(record)(env)  # type: ignore[misc]
-        except (ImportError, AttributeError) as error:
-            raise ValueError(
-                f"Cannot rebuild the model's env_wrapper {record['env_wrapper']}: {error}. {IMPORT_ADVICE}"
-            ) from error
-    normalization = record.get("normalization")
-    if normalization and _statistics_fit(env, normalization):  # Zoo normalizes first, and a script may stack first
-        env, normalization = _normalized(env, normalization), None
-    if record.get("frame_stack"):
-        env = FrameStack(env, record["frame_stack"])
-    return _normalized(env, normalization) if normalization else env
-
-
-class FrameStack(gym.Wrapper):
-    """SB3's ``VecFrameStack`` for one environment. Gymnasium's own stack adds an axis, so a model cannot take it."""
-
-    def __init__(self, env: gym.Env, n_stack: int) -> None:
-        super().__init__(env)
-        self._stack: Any = StackedObservations(1, n_stack, env.observation_space)  # type: ignore[arg-type]
-        self.observation_space = self._stack.stacked_observation_space
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return _only_row(self._stack.reset(_as_batch(observation))), info
-
-    def step(self, action: Any) -> Any:
-        observation, *rest = self.env.step(action)
-        stacked, _ = self._stack.update(_as_batch(observation), np.array([False]), [{}])
-        return _only_row(stacked), *rest
-
-
-def _as_batch(observation: Any) -> Any:
-    return (
-        {key: part[None] for key, part in observation.items()} if isinstance(observation, dict) else observation[None]
-    )
-
-
-def _only_row(batch: Any) -> Any:
-    return {key: part[0].copy() for key, part in batch.items()} if isinstance(batch, dict) else batch[0].copy()
-
-
-def _parts(space: gym.Space) -> dict[str, Any]:
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
-
-
-def _statistics_fit(env: gym.Env, normalization: dict[str, Any]) -> bool:
-    shapes = {key: part.shape for key, part in _parts(env.observation_space).items()}
-    return all(shapes.get(key) == np.shape(saved["mean"]) for key, saved in normalization["statistics"].items())
-
-
-def _normalized(env: gym.Env, normalization: dict[str, Any]) -> gym.Env:
-    """SB3's ``VecNormalize`` with its statistics frozen. Rewards stay raw, so that scores keep their meaning."""
-    if not _statistics_fit(env, normalization):
-        raise ValueError("The model's normalization statistics do not fit this environment's observations.")
-    clip = normalization["clip_obs"]
-    moments = {
-        key: (np.array(saved["mean"]), np.sqrt(np.array(saved["var"]) + normalization["epsilon"]))
-        for key, saved in normalization["statistics"].items()
-    }
-    parts = deepcopy(_parts(env.observation_space))
-    for key in moments:
-        if is_image_space(parts[key]):  # VecNormalize leaves the bounds of other spaces as they were
-            parts[key] = spaces.Box(-clip, clip, parts[key].shape, np.float32)
-    space = parts.get("", None) or spaces.Dict(parts)
-    return gym.wrappers.TransformObservation(env, partial(_standardize, moments, clip), space)
-
-
-def _standardize(moments: dict[str, tuple[np.ndarray, np.ndarray]], clip: float, observation: Any) -> Any:
-    parts = dict(observation) if isinstance(observation, dict) else {"": observation}
-    for key, (mean, deviation) in moments.items():
-        parts[key] = np.clip((parts[key] - mean) / deviation, -clip, clip).astype(np.float32)
-    return parts.get("", parts)
-
-
-def _check_fit(env: gym.Env, env_id: str, model: Any) -> None:
-    if isinstance(model, NetworkAgent):
-        model.check_fit(env)
-    if isinstance(model, FunctionAgent | NetworkAgent):
-        return  # these have no spaces to compare
-    given, needed = _parts(env.observation_space), _parts(model.observation_space)
-    fits = given.keys() == needed.keys() and all(_same_shape(given[key], needed[key]) for key in given)
-    if not fits or env.action_space != model.action_space:
+def _wrap(env: gym.Env, layer: Layer, trust: bool) -> gym.Env:
+    """A file may name anything, so without ``trust`` only a wrapper class is called."""
+    if layer.arguments is None:
+        raise _cannot_rebuild(layer, "the file holds only its name")
+    try:
+        maker = layer.maker or import_by_name("wrapper", layer.name)
+    except ValueError as error:
+        is_local = layer.name.startswith("__main__.") or "<locals>" in layer.name
+        raise _cannot_rebuild(layer, "it is not in a module" if is_local else str(error).rstrip(".")) from error
+    if maker in OBSERVERS:
+        return env
+    if not (trust or (isinstance(maker, type) and issubclass(maker, gym.Wrapper | VecEnvWrapper))):
         raise ValueError(
-            f"The model does not fit {env_id}: it has observations {describe_space(model.observation_space)} and "
-            f"actions {model.action_space}, where the environment has {describe_space(env.observation_space)} and "
+            f"The model's wrapper {layer.name} is not a wrapper class, and could do anything. {TRUST_ADVICE}"
+        )
+    what, advice = "The argument {} of the wrapper " + layer.short_name, f"{_NOTATION_ADVICE} {OWN_ENV_ADVICE}"
+    arguments = {name: usable(value, what.format(name), advice, trust) for name, value in layer.arguments.items()}
+    try:
+        return VectorWrapped(env, partial(maker, **arguments)) if layer.kind == "vector" else maker(env, **arguments)
+    except (TypeError, AssertionError) as error:
+        raise _cannot_rebuild(layer, str(error).rstrip(".")) from error
+
+
+def _cannot_rebuild(layer: Layer, reason: str) -> ValueError:
+    problem = f"The model was trained behind {layer.name}, which cannot be rebuilt: {reason}."
+    return ValueError(f"{problem} {_NOTATION_ADVICE} {OWN_ENV_ADVICE}")
+
+
+def _freeze(wrapper: Any) -> None:
+    """Playing must not change the statistics. VecNormalize leaves rewards raw, so that they keep their meaning."""
+    if isinstance(wrapper, VecNormalize):
+        wrapper.training = wrapper.norm_reward = False
+    elif isinstance(wrapper, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+        wrapper.update_running_mean = False
+
+
+def check_fit(env: gym.Env, name: str, agent: Agent) -> gym.Env:
+    """``env``, if the agent can play in it."""
+    if isinstance(agent, NetworkAgent):
+        agent.check_fit(env)
+    if isinstance(agent, FunctionAgent | NetworkAgent):
+        return env  # these have no spaces to compare
+    if not _fits(env.observation_space, agent.observation_space) or env.action_space != agent.action_space:
+        raise ValueError(
+            f"The model does not fit {name}: it has observations {describe_space(agent.observation_space)} and "
+            f"actions {agent.action_space}, where the environment has {describe_space(env.observation_space)} and "
             f"{env.action_space}."
         )
-    rebuilt = {wrapper.name for wrapper in env.spec.additional_wrappers} if env.spec else set()
-    if missing := sorted(set(getattr(model, "wrapper_names", None) or ()) - rebuilt - _HARMLESS_WRAPPERS):
-        message = f"The model was trained behind {', '.join(missing)}, which this environment lacks."
-        cures = "Set model.env_wrapper, in Zoo's notation, to have it rebuilt. For a VecEnv wrapper, use Zoo's `enjoy`."
-        warnings.warn(f"{message} {cures}", stacklevel=3)
+    return env
 
 
-def _same_shape(given: Any, needed: Any) -> bool:
-    if given.shape == needed.shape:
-        return True
-    return is_image_space(given) and VecTransposeImage.transpose_space(given).shape == needed.shape  # as predict does
+def _fits(given: Any, needed: Any) -> bool:
+    """As for ``predict``, a Box's bounds may differ, and an image's channels may come last."""
+    if isinstance(given, spaces.Dict) and isinstance(needed, spaces.Dict):
+        return given.keys() == needed.keys() and all(_fits(given[key], needed[key]) for key in given)
+    if not (isinstance(given, spaces.Box) and isinstance(needed, spaces.Box)):
+        return given == needed
+    is_transposed = is_image_space(given) and VecTransposeImage.transpose_space(given).shape == needed.shape
+    return is_transposed or given.shape == needed.shape

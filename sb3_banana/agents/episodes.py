@@ -3,25 +3,61 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from sb3_banana import checks
+
+DEFAULT_MAX_STEPS = 10_000
+
+
+def step_limit(env: gym.Env, max_steps: int | None) -> int | None:
+    """``max_steps``, or else the default for an environment whose episodes might never end."""
+    if max_steps is not None:
+        return checks.whole_number("max_steps", max_steps, 1)
+    has_limit = hasattr(env.unwrapped, "ale") or env.has_wrapper_attr("_max_episode_steps")  # of a TimeLimit
+    return None if has_limit else DEFAULT_MAX_STEPS
+
 
 class Episode:
-    """An episode in play. Making one resets the environment."""
+    """An episode in play. Making one resets the environment.
 
-    def __init__(self, env: gym.Env, seed: int | None = None) -> None:
-        self.env = env
+    As in Zoo's evaluations, its score is the task's own, whatever wrappers do to the rewards. On Atari it is a whole
+    game, although the wrappers for training end an episode at each lost life.
+
+    :param max_steps: Cuts it off.
+    :param watch: Is told of each step as the agent learned from it: this episode, the observation before the step, the
+        reward, and whether the step terminated or truncated.
+    """
+
+    def __init__(self, env: gym.Env, seed: int | None = None, max_steps: int | None = None, watch: Any = None) -> None:
+        self.env, self._max_steps, self._watch = env, max_steps, watch
+        self._task = env.get_wrapper_attr("task_score")() if env.has_wrapper_attr("task_score") else None
+        self._has_lives = self._task is not None and env.has_wrapper_attr("was_real_done")
+        if self._has_lives:
+            env.set_wrapper_attr("was_real_done", True)  # or a reset would go on with the game's next life
+        if self._task is not None:
+            self._task.score, self._task.has_ended = 0.0, False
         self.observation, self.info = env.reset(seed=seed)
         self.rewards: list[float] = []
-        self.score, self.over = 0.0, False
+        self.score, self.over, self.is_cut = 0.0, False, False
 
     def step(self, action: Any) -> None:
+        seen = self._watch and deepcopy(self.observation)  # an environment may reuse its array
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.rewards.append(float(reward))
-        self.score, self.over = self.score + float(reward), terminated or truncated
+        self.over = terminated or truncated
+        if self._task is not None and self._has_lives and not (truncated or self._task.has_ended) and terminated:
+            self.observation, self.info = self.env.reset()
+            self.over = self._task.has_ended
+        self.score = self.score + float(reward) if self._task is None else self._task.score
+        if not self.over and len(self.rewards) == self._max_steps:
+            self.over = self.is_cut = True
+        if self._watch:
+            self._watch(self, seen, float(reward), terminated, truncated or self.is_cut)
 
 
 def play_together(
@@ -40,7 +76,7 @@ def play_together(
     masks = [row.env.get_wrapper_attr("action_masks") for row in rows if takes_masks and _has_masks(row.env)]
     while not all(episode.over for episode in episodes):
         more = {"action_masks": np.array([mask() for mask in masks])} if masks else {}
-        observations = _stack([row.observation for row in rows])
+        observations = stack([row.observation for row in rows])
         actions, state = agent.predict(observations, state=state, episode_start=starts, deterministic=True, **more)
         starts = np.zeros(len(rows), bool)
         for index, (episode, action) in enumerate(zip(episodes, _unstack(actions, space, len(rows)), strict=False)):
@@ -67,7 +103,8 @@ def _has_masks(env: gym.Env) -> bool:
     return env.has_wrapper_attr("action_masks")
 
 
-def _stack(observations: list[Any]) -> Any:
+def stack(observations: list[Any]) -> Any:
+    """A batch, as ``predict`` takes it."""
     if isinstance(observations[0], dict):
         return {key: np.array([observation[key] for observation in observations]) for key in observations[0]}
     return np.array(observations)

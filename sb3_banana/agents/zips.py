@@ -10,12 +10,15 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_banana.agents.pretrained import algorithm_class
-from sb3_banana.agents.run_folder import RunFolder
-from sb3_banana.agents.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
+from sb3_banana.agents.run_folder import RunFolder, holds_unbuilt_object
 from sb3_banana.checks import arguments_of, import_advice
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, describe_normalization, recorded_options
+from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, STACK, EnvRecord
 from sb3_banana.ddqn.saving import Settings, is_pickled, read_settings, recorded_class, unpickle
+from sb3_banana.envs.layers import Layer, layers_in
+from sb3_banana.masking import is_masked
+from sb3_banana.plain_data import SECRET, Missing
+from sb3_banana.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
 
 _FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}
 _ONLY_FOR_LEARNING = {
@@ -39,8 +42,7 @@ def load_zip(path: Path, trust: bool) -> BaseAlgorithm:
             algorithm = _our_algorithm(path, settings) or _stock_algorithm(path, settings, trust)
             replaced = _replacements(path, settings, algorithm, trust)
             model = algorithm.load(path, device="cpu", custom_objects=replaced, seed=None)
-        if not isinstance(model, DoubleDQN):
-            vars(model).update(_record_from_run(path.parent, trust))
+        _complete_record(model, RunFolder(path.parent, trust))
     except (ImportError, UserWarning) as error:
         cause = error if isinstance(error, ImportError) else error.__context__ or error
         raise ValueError(f"{path} needs code that cannot be imported: {cause}. {import_advice(cause)}") from error
@@ -101,22 +103,35 @@ def _replacements(path: Path, settings: Settings, algorithm: type, trust: bool) 
     return replaced
 
 
-def _record_from_run(run: Path, trust: bool) -> dict[str, Any]:
-    """Stock algorithms save nothing about their environment, but Zoo does, beside the zip."""
-    folder = RunFolder(run)
-    args, config = folder.args, folder.config
-    if config.get("vec_env_wrapper"):
-        raise ValueError(f"{run} was trained behind a vec_env_wrapper, which only Zoo's `enjoy` can rebuild.")
-    normalization = None
+def _complete_record(model: BaseAlgorithm, run: RunFolder) -> None:
+    """Add what Zoo wrote beside the zip. For a stock algorithm that is all there is to know of the environment."""
+    args, config, is_stock = run.args, run.config, not isinstance(model, DoubleDQN)
+    record: EnvRecord = vars(model).setdefault("env_record", EnvRecord(args.get("env")))
+    record.is_trusted = run.is_trusted
+    if not args or args.get("env", "").rpartition(":")[2] != (record.env_id or "").rpartition(":")[2]:
+        return
+    record.gym_packages = [*(args.get("gym_packages") or ()), *record.gym_packages]
+    record.eval_env_kwargs = _as_recorded(args.get("eval_env_kwargs") or {})
+    if is_stock or not record.is_exact:
+        options, saved = _as_recorded(args.get("env_kwargs") or config.get("env_kwargs") or {}), record.env_kwargs or {}
+        record.env_kwargs = saved | {x: y for x, y in options.items() if not (x in saved and isinstance(y, Missing))}
+        wrappers = _as_recorded({name: config.get(name) for name in ("env_wrapper", "vec_env_wrapper")})
+        if is_stock or not isinstance(wrappers["env_wrapper"], Missing):
+            record.env_wrapper = wrappers["env_wrapper"]
+    if not is_stock:
+        return
+    record.layers = layers_in(
+        wrappers["vec_env_wrapper"], "vector", run.is_trusted
+    )  # in the order of Zoo's create_envs
     if config.get("normalize"):
-        if (statistics := folder.statistics) is None:
-            raise FileNotFoundError(f"{run} was trained on normalized observations, but has no vecnormalize.pkl.")
-        normalizer = pickle.loads(statistics.read_bytes()) if trust else unpickle_normalizer(statistics)
-        normalization = describe_normalization(normalizer)
-    return {
-        "env_id": args.get("env"),
-        "env_kwargs": recorded_options(args.get("env_kwargs") or config.get("env_kwargs") or {}),
-        "env_wrapper": config.get("env_wrapper"),
-        "frame_stack": config.get("frame_stack"),
-        "normalization": normalization,
-    }
+        if (path := run.statistics) is None:
+            raise FileNotFoundError(f"{run.path} was trained on normalized observations, but has no vecnormalize.pkl.")
+        record.layers.append(Layer.of(pickle.loads(path.read_bytes()) if run.is_trusted else unpickle_normalizer(path)))
+    if config.get("frame_stack"):
+        record.layers.append(Layer(STACK, "vector", {"n_stack": config["frame_stack"]}))
+
+
+def _as_recorded(values: Settings) -> Settings:
+    """Values from a run's folder, with a ``Missing`` for each that it does not give as the run had it."""
+    unbuilt = Missing("the run's folder holds it as a Python object, which only --trust (trust=True) builds")
+    return {x: SECRET if is_masked(y) else unbuilt if holds_unbuilt_object(y) else y for x, y in values.items()}

@@ -1,7 +1,7 @@
 """Scoring an agent over many episodes."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,18 +9,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from sb3_banana import checks
-from sb3_banana.agents.atari import whole_games
-from sb3_banana.agents.environment import make_env
-from sb3_banana.agents.episodes import Episode, one_thread, play_together
-from sb3_banana.agents.models import ModelSource, has_own_predict, load_model
+from sb3_banana.agents.environment import open_env
+from sb3_banana.agents.episodes import Episode, one_thread, play_together, step_limit
+from sb3_banana.agents.models import Agent, ModelSource, has_own_predict, load_model
 from sb3_banana.agents.pretrained import pretrained_names
-from sb3_banana.agents.zoo_files import finished_seeds
+from sb3_banana.agents.run_folder import SweepFolder
 from sb3_banana.analysis.statistics import t_interval
 from sb3_banana.analysis.values import ValueRecorder, has_q_values
+from sb3_banana.envs.banana import BananaEnv
+from sb3_banana.progress import showing_progress
 from sb3_banana.sim.world import World
 
 MAX_EPISODES = 1_000_000
@@ -38,6 +37,7 @@ class Evaluation:
     :param yellow: Yellow bananas per episode, where the environment counts them. Likewise ``blue``.
     :param backend: ``"simulator"``, ``"api4"`` or ``"mlagents"``; None for other environments than ours.
     :param episode_seeds: What each episode was reset with. A real player is seeded for its first episode only.
+    :param cut_episodes: How many episodes were cut off at ``max_steps``. Each counts with its score so far.
     :param predicted_value: With ``values=True``, the mean over all visited states of the highest Q-value.
     :param discounted_return: Likewise, the mean of the discounted return that followed those states.
     """
@@ -48,12 +48,14 @@ class Evaluation:
     threshold: float | None
     yellow: float | None
     blue: float | None
-    env_id: str
+    env_id: str | None
     backend: str | None
     seed: int
     epsilon: float
     scores: list[float] = field(repr=False)
     episode_seeds: list[int | None] = field(repr=False)
+    max_steps: int | None = None
+    cut_episodes: int = 0
     predicted_value: float | None = None
     discounted_return: float | None = None
 
@@ -75,9 +77,13 @@ def evaluate(
     epsilon: float = 0.0,
     *,
     env_id: str | None = None,
+    env: gym.Env | None = None,
+    max_steps: int | None = None,
     values: bool = False,
+    trust: bool = False,
     progress_bar: bool = False,
-    **env_kwargs: Any,
+    env_kwargs: dict[str, Any] | None = None,
+    **options: Any,
 ) -> Evaluation:
     """Play whole episodes and report their scores. A longer evaluation starts with the episodes of a shorter one.
 
@@ -87,62 +93,64 @@ def evaluate(
     :param seed: Picks the episodes. Different seeds give unrelated ones.
     :param epsilon: The chance of a random action in place of the agent's.
     :param env_id: The environment, for a model that does not name it. A function or a module plays ``Banana-v0``.
+    :param env: Your own environment, with the model's wrappers, in place of a rebuilt one. Its rewards are the score.
+    :param max_steps: Cuts each episode off. The default is 10,000 for an environment that has no time limit.
+    :param trust: Whether a file may run code that is stored in it.
     :param values: Also compare the model's Q-values with the discounted returns that follow.
-    :param env_kwargs: Options for the environment, such as ``executable``.
+    :param env_kwargs: Options for the environment, such as ``executable``. Further keywords are added to them.
     """
     episodes = checks.whole_number("episodes", episodes, 1, MAX_EPISODES)
     seed, epsilon = checks.whole_number("seed", seed, 0), checks.number("epsilon", epsilon, 0, 1)
-    score = partial(_evaluate_agent, episodes, seed, epsilon, env_id, values, progress_bar, env_kwargs)
-    folders = finished_seeds(Path(model)) if isinstance(model, str | Path) and model not in pretrained_names() else {}
+    make = partial(open_env, own=env, env_id=env_id, given=(env_kwargs or {}) | options, to_evaluate=True)
+    score = partial(_evaluate_agent, episodes, seed, epsilon, make, env is None, max_steps, values, progress_bar)
+    is_path = isinstance(model, str | Path) and model not in pretrained_names()
+    folders = SweepFolder(Path(model)).finished_seeds() if is_path else {}  # type: ignore[arg-type]
     if len(folders) > 1:
-        return _over_seeds({number: score(load_model(folder)) for number, folder in folders.items()})
-    return score(load_model(next(iter(folders.values()), model)))
+        return _over_seeds({number: score(load_model(folder, trust=trust)) for number, folder in folders.items()})
+    return score(load_model(next(iter(folders.values()), model), trust=trust))
 
 
 def _evaluate_agent(
     count: int,
     seed: int,
     epsilon: float,
-    env_id: str | None,
+    make: Callable[[Agent], AbstractContextManager[gym.Env]],
+    can_make_many: bool,
+    max_steps: int | None,
     values: bool,
     progress_bar: bool,
-    env_kwargs: dict[str, Any],
-    agent: Any,
+    agent: Agent,
 ) -> Evaluation:
     if values and not has_q_values(agent):
-        raise ValueError("Value estimates need a DQN-like SB3 model. If it is loaded, it must not use VecNormalize.")
+        raise ValueError("Value estimates need a DQN-like SB3 model. An older zip must not use VecNormalize.")
     recorder = ValueRecorder(agent) if values else None
     draws = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # players take 31 bits
-    with ExitStack() as open_envs:
-
-        def open_env() -> gym.Env:
-            env = open_envs.enter_context(make_env(agent, env_id, **env_kwargs))
-            return whole_games(env if recorder is None else _Recorded(env, recorder))
-
-        first = open_env()
-        backend = getattr(first.unwrapped, "backend", None)
+    with ExitStack() as stack:
+        first = stack.enter_context(make(agent))
+        base, max_steps = first.unwrapped, step_limit(first, max_steps)
+        backend = base.backend if isinstance(base, BananaEnv) else None
         seeds: list[int | None] = list(draws)
         if backend in ("api4", "mlagents"):  # a new seed would mean launching the player again
             seeds[1:] = [None] * (count - 1)
         is_vector = len(first.observation_space.shape or ()) == 1
         can_batch = backend == "simulator" and first.render_mode != "human" and not has_own_predict(agent)
-        batch = (_BATCH if is_vector else _IMAGE_BATCH) if can_batch else 1
+        batch = (_BATCH if is_vector else _IMAGE_BATCH) if can_batch and can_make_many else 1
         if is_vector:
-            open_envs.enter_context(one_thread())
-        envs = [first, *(open_env() for _ in range(min(batch, count) - 1))]
-        console = Console(stderr=True)
-        hidden = not (progress_bar and (console.is_terminal or console.is_jupyter))
-        scores, bananas = [], []
-        for start in track(range(0, count, batch), "Evaluating", console=console, transient=True, disable=hidden):
-            playing = list(map(Episode, envs, seeds[start : start + batch]))
+            stack.enter_context(one_thread())
+        envs = [first, *(stack.enter_context(make(agent)) for _ in range(min(batch, count) - 1))]
+        bar = stack.enter_context(showing_progress(count, "Evaluating", show=progress_bar))
+        begin = partial(Episode, max_steps=max_steps, watch=recorder and recorder.add)
+        scores, bananas, cut = [], [], 0
+        for start in range(0, count, batch):
+            playing = list(map(begin, envs, seeds[start : start + batch]))
             coins = list(map(np.random.default_rng, draws[start : start + batch]))
             list(play_together(agent, playing, epsilon, coins, batch))
             scores += [episode.score for episode in playing]
-            bananas += [_bananas(episode) for episode in playing]
-    spec = first.unwrapped.spec
-    assert spec is not None
-    mean = float(np.mean(scores))
-    threshold = spec.reward_threshold if getattr(first.unwrapped, "is_banana", True) else None
+            bananas += [_bananas(episode) if backend else (None, None) for episode in playing]
+            cut += sum(episode.is_cut for episode in playing)
+            bar.update(len(playing))
+    mean, is_another_task = float(np.mean(scores)), isinstance(base, BananaEnv) and not base.is_banana
+    threshold = None if base.spec is None or is_another_task else base.spec.reward_threshold
     return Evaluation(
         mean=mean,
         interval=t_interval(scores),
@@ -150,32 +158,16 @@ def _evaluate_agent(
         threshold=threshold,
         yellow=_mean(yellow for yellow, _ in bananas),
         blue=_mean(blue for _, blue in bananas),
-        env_id=spec.id,
+        env_id=None if base.spec is None else base.spec.id,
         backend=backend,
         seed=seed,
         epsilon=epsilon,
         scores=scores,
         episode_seeds=seeds,
+        max_steps=max_steps,
+        cut_episodes=cut,
         **({} if recorder is None else vars(recorder.estimate())),
     )
-
-
-class _Recorded(gym.Wrapper):
-    """Shows each step to a ``ValueRecorder``, with the rewards and the episode ends that the model learned from."""
-
-    def __init__(self, env: gym.Env, recorder: ValueRecorder) -> None:
-        super().__init__(env)
-        self._recorder = recorder
-
-    def reset(self, **options: Any) -> Any:
-        self._seen, info = self.env.reset(**options)
-        return self._seen, info
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._recorder.add(self, self._seen, float(reward), terminated, truncated)
-        self._seen = observation
-        return observation, reward, terminated, truncated, info
 
 
 def _bananas(episode: Episode) -> tuple[int | None, int | None]:
@@ -192,6 +184,7 @@ def _over_seeds(runs: dict[int, Evaluation]) -> SweepEvaluation:
     figures |= {
         "interval": t_interval(means),
         "solved": None if first.threshold is None else figures["mean"] >= first.threshold,
+        "cut_episodes": sum(run.cut_episodes for run in runs.values()),
         "scores": [score for run in runs.values() for score in run.scores],
         "episode_seeds": first.episode_seeds * len(runs),
     }

@@ -10,8 +10,7 @@ import numpy as np
 
 from sb3_banana import checks
 from sb3_banana.agents.adapters import NetworkAgent
-from sb3_banana.agents.atari import whole_games
-from sb3_banana.agents.episodes import Episode, play_together
+from sb3_banana.agents.episodes import Episode, play_together, step_limit
 from sb3_banana.agents.models import ModelSource, load_model, playing_network, q_values
 from sb3_banana.envs.banana import BananaEnv
 
@@ -53,19 +52,16 @@ def play_episodes(
     :param episodes: None plays on for ever.
     :param seed: Given to the first reset.
     :param epsilon: The chance of a random action in place of the greedy one.
-    :param max_steps: Cuts each episode short.
+    :param max_steps: Cuts each episode off. The default is 10,000 for an environment that has no time limit.
     """
     if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ()):
         raise ValueError("There is nothing to show: the environment must draw itself, with render_mode='rgb_array'.")
     checks.number("epsilon", epsilon, 0, 1)
-    agent, env, coin = load_model(model), whole_games(env), np.random.default_rng(seed)
+    agent, coin, max_steps = load_model(model), np.random.default_rng(seed), step_limit(env, max_steps)
     for number in count(1) if episodes is None else range(1, episodes + 1):
-        episode = Episode(env, seed if number == 1 else None)
+        episode = Episode(env, seed if number == 1 else None, max_steps)
         for steps, _ in enumerate(chain([None], play_together(agent, [episode], epsilon, [coin]))):
-            last = episode.over or steps == max_steps
-            yield Moment(env, _values_to_show(agent, episode.observation), number, steps, episode.score, last)
-            if last:
-                break
+            yield Moment(env, _values_to_show(agent, episode.observation), number, steps, episode.score, episode.over)
 
 
 def _values_to_show(agent: Any, observation: Any) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_banana.agents.models import q_values
+from sb3_banana.agents.environment import record_of
+from sb3_banana.agents.episodes import stack
+from sb3_banana.agents.models import playing_network, q_values
 
 _BATCH = 128  # observations that wait for one forward pass; a whole episode of pictures could fill the memory
 
@@ -44,13 +47,9 @@ def discounted_returns(rewards: ArrayLike, gamma: float, truncated: bool = False
 
 
 def has_q_values(agent: Any) -> bool:
-    """Whether the agent has Q-values that can be compared with rewards.
-
-    Those of a model that was trained behind VecNormalize and then loaded cannot: its zip lacks the scale of rewards.
-    """
-    if not (isinstance(agent, BaseAlgorithm) and (hasattr(agent, "q_net") or hasattr(agent, "quantile_net"))):
-        return False
-    return agent.get_vec_normalize_env() is not None or not getattr(agent, "normalization", None)
+    """Whether the agent has Q-values that can be compared with rewards, which needs the scale of those."""
+    has_network = isinstance(agent, BaseAlgorithm) and playing_network(agent) is not None
+    return has_network and record_of(agent).reward_scale is not None
 
 
 @dataclass
@@ -76,10 +75,10 @@ class ValueRecorder:
         :param reward: As the environment gave it, without normalization.
         """
         episode = self._playing[key]
-        episode.waiting.append(_each_part(np.array, observation))  # a copy, since an environment may reuse its array
+        episode.waiting.append(deepcopy(observation))  # a copy, since an environment may reuse its array
         episode.rewards.append(float(reward))
         if terminated or truncated or len(episode.waiting) == _BATCH:
-            episode.values += q_values(self.model, _stack(episode.waiting)).max(axis=1).tolist()
+            episode.values += q_values(self.model, stack(episode.waiting)).max(axis=1).tolist()
             episode.waiting.clear()
         if terminated or truncated:
             # A model that learned to treat the time limit as the end predicts nothing beyond it.
@@ -92,14 +91,13 @@ class ValueRecorder:
 
     def __call__(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         index, truncated = locals_["i"], locals_["info"].get("TimeLimit.truncated", False)
-        observation = _each_part(lambda batch: batch[index], locals_["observations"])
+        batch = locals_["observations"]
+        observation = {key: part[index] for key, part in batch.items()} if isinstance(batch, dict) else batch[index]
         self.add(index, observation, locals_["reward"], locals_["done"] and not truncated, truncated)
 
     def estimate(self) -> ValueEstimate:
         """Over the episodes that have ended, in the units of the environment's rewards."""
-        normalizer, scale = self.model.get_vec_normalize_env(), 1.0
-        if normalizer is not None:  # the model may have learned from rewards that were scaled down
-            scale = float(normalizer.unnormalize_reward(np.ones(1))[0])
+        scale = record_of(self.model).reward_scale or 1.0
         return ValueEstimate(scale * self._value_sum / self._states, self._return_sum / self._states)
 
 
@@ -108,15 +106,3 @@ def measure_values(model: Any, env: gym.Env | VecEnv, episodes: int = 5) -> Valu
     recorder = ValueRecorder(model)
     evaluate_policy(model, env, episodes, callback=recorder, warn=False)
     return recorder.estimate()
-
-
-def _each_part(function: Any, observation: Any) -> Any:
-    if isinstance(observation, dict):
-        return {key: function(part) for key, part in observation.items()}
-    return function(observation)
-
-
-def _stack(observations: list[Any]) -> Any:
-    if isinstance(observations[0], dict):
-        return {key: np.stack([observation[key] for observation in observations]) for key in observations[0]}
-    return np.stack(observations)

@@ -8,17 +8,18 @@ if TYPE_CHECKING:
     from sb3_banana.agents.importing.checkpoints import ImportedNetwork
 
 
-def load_agent(source: str, env_id: str | None = None) -> Any:
+def load_checkpoint(source: str, activation: str | None) -> Any:
+    """The model in a course checkpoint. Any other MODEL is returned as it is."""
     from sb3_banana.agents.importing.checkpoints import read_checkpoint
-    from sb3_banana.agents.models import is_checkpoint, load_model
+    from sb3_banana.agents.models import is_checkpoint
 
     if not is_checkpoint(source):
-        return load_model(source, env_id)
-    network = read_checkpoint(source)
-    report_import(network, assumed_relu=True, err=True)
-    model = network.to_model()
-    model.env_id = env_id or model.env_id
-    return model
+        if activation is not None:
+            raise ValueError(f"--activation is only for a course checkpoint. {source} names its own activation.")
+        return source
+    network = read_checkpoint(source, (activation or "relu").lower())
+    report_import(network, assumed_relu=activation is None, err=True)
+    return network.to_model()
 
 
 def report_import(network: "ImportedNetwork", assumed_relu: bool, err: bool = False) -> None:
@@ -32,19 +33,15 @@ def report_import(network: "ImportedNetwork", assumed_relu: bool, err: bool = Fa
     click.echo(
         f"Trial score: {network.score:.1f} ({TRIAL_EPISODES} simulated episodes, epsilon {TRIAL_EPSILON})", err=err
     )
-    is_poor, warning = network.score < POOR_SCORE, []
-    if is_poor:
-        warning.append("This score is poor: the course's finished agents get 9 to 17.")
-    if better := network.far_better(network.other_activations()):
-        warning.append(f"It scores {better.score:.1f} with `sb3-banana import --activation {better.activation}`.")
-    if is_poor and (better := network.far_better(network.other_readings())):
-        warning.append(f"It scores {better.score:.1f} with `sb3-banana import --reading {better.number}`.")
-    if is_poor:
-        warning += [
+    if network.score < POOR_SCORE:
+        better = network.far_better(network.other_readings())
+        warning = [
+            "Warning: This score is poor: the course's finished agents get 9 to 17.",
+            *([f"It scores {better.score:.1f} with `sb3-banana import --reading {better.number}`."] if better else []),
             "Training may be unfinished, or forward may do what a state dict does not show: another activation, a "
             "softmax, two layers with nothing between them, or a scaled input.",
-            "The flags of `sb3-banana import` to try are --activation, --reading and --key.",
+            "If your model.py has another activation, give it with --activation. `sb3-banana import` also has "
+            "--reading and --key.",
             OWN_MODULE_ADVICE,
         ]
-    if warning:
-        click.echo("Warning: " + "\n  ".join(warning), err=err)
+        click.echo("\n  ".join(warning), err=err)

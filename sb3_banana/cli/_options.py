@@ -1,16 +1,18 @@
 """Arguments and options that several commands share."""
 
+import ast
 import os
+import re
 from collections.abc import Sequence
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from sb3_banana import checks
 
-model_argument = click.argument("source", metavar="MODEL")
-env_option = click.option("--env", "env_id", metavar="ID", help="The environment, for a zip that does not name it.")
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes."
 )
@@ -29,9 +31,54 @@ speed_option = click.option(
 force_option = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
 
 
-def env_options(executable: str | None) -> dict[str, Any]:
-    """Keywords for ``make_env``. Environments other than ours know no ``executable``, not even None."""
-    return {} if executable is None else {"executable": executable}
+def model_options(command: Any) -> Any:
+    """MODEL, and how to read it."""
+    activation = "For a course checkpoint: what follows each hidden layer, such as leaky_relu.  [default: relu]"
+    command = click.option("--activation", metavar="NAME", help=activation)(command)
+    command = click.option("--trust", is_flag=True, help="Let the file run code that is stored in it.")(command)
+    return click.argument("source", metavar="MODEL")(command)
+
+
+def env_options(command: Any) -> Any:
+    """Where to play. The command gets ``env_id``, and keywords for ``make_env`` as ``env_kwargs``."""
+
+    @executable_option
+    @click.option("--env", "env_id", metavar="ID", help="The environment, for a zip that does not name it.")
+    @click.option("--env-kwargs", metavar="NAME:VALUE...", multiple=True, help="Options for it, as in Zoo.")
+    @click.option("--gym-packages", metavar="MODULE...", multiple=True, help="Modules that register it, as in Zoo.")
+    @wraps(command)
+    def run(executable: str | None, env_kwargs: Sequence[str], gym_packages: Sequence[str], **others: Any) -> None:
+        for module in gym_packages:
+            checks.import_by_name("module", f"{module}:")
+        player = {} if executable is None else {"executable": executable}  # other environments lack this option
+        command(env_kwargs=dict(map(_parse_option, env_kwargs)) | player, **others)
+
+    return run
+
+
+def _parse_option(text: str) -> tuple[str, Any]:
+    """A Python value, or a call such as ``dict(a=1)`` or ``np.load(...)``. Anything else is text."""
+    name, colon, value = text.partition(":")
+    if not (colon and name.isidentifier()):
+        checks.refuse("--env-kwargs", text, "NAME:VALUE")
+    is_call = re.fullmatch(r"[\w.]+\(.*\)", value)
+    try:
+        return name, eval(value, {"np": np}) if is_call else ast.literal_eval(value)
+    except Exception as error:
+        if is_call or value.startswith(("(", "[", "{")):
+            raise ValueError(f"Cannot read the value of --env-kwargs {name}: {error}") from error
+        return name, value
+
+
+class ZooStyleCommand(click.Command):
+    """After MODEL, a flag of Zoo's takes all the values that follow it, where click would want the flag repeated."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for index in reversed(range(1, len(args)) if args and not args[0].startswith("-") else ()):
+            flag = next((word for word in args[index::-1] if word.startswith("-")), None)
+            if flag in ("--env-kwargs", "--gym-packages") and flag not in args[index - 1 : index + 1]:
+                args.insert(index, flag)
+        return super().parse_args(ctx, args)
 
 
 def check_output(path: Path, force: bool, suffixes: Sequence[str]) -> None:

@@ -2,37 +2,30 @@ import json
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._loading import load_agent
+from sb3_banana.cli._loading import load_checkpoint
 from sb3_banana.cli._report import plain_warnings
 
 if TYPE_CHECKING:
     from sb3_banana.analysis.evaluation import Evaluation
 
 
-@click.command(short_help="Score an agent over many episodes.")
-@_options.model_argument
+@click.command(cls=_options.ZooStyleCommand, short_help="Score an agent over many episodes.")
+@_options.model_options
 @click.option("-n", "--episodes", type=click.IntRange(min=1), default=100, show_default=True, help="How many to play.")
 @_options.seed_option
 @_options.epsilon_option
-@_options.executable_option
-@_options.env_option
+@click.option(
+    "--max-steps", type=click.IntRange(min=1), help="Cut each episode off.  [default: 10000 without a time limit]"
+)
+@_options.env_options
 @click.option("--values", is_flag=True, help="Compare the Q-values with the discounted returns that follow.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result, with every score, as JSON.")
-def evaluate(
-    source: str,
-    episodes: int,
-    seed: int,
-    epsilon: float,
-    executable: str | None,
-    env_id: str | None,
-    values: bool,
-    as_json: bool,
-) -> None:
+def evaluate(source: str, activation: str | None, as_json: bool, **arguments: Any) -> None:
     """Print an agent's mean score with a 95% interval, and whether it solves the task.
 
     MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. The folder of a sweep gives
@@ -45,15 +38,10 @@ def evaluate(
       sb3-banana evaluate checkpoint.pth --epsilon 0.01
       sb3-banana evaluate logs/my-sweep --values
     """
-    from sb3_banana.agents.models import is_checkpoint
     from sb3_banana.analysis import evaluation
 
-    options = _options.env_options(executable)
     with plain_warnings(), redirect_stdout(sys.stderr):  # whatever loading prints must not end up in the JSON
-        model = load_agent(source) if is_checkpoint(source) else source
-        result = evaluation.evaluate(
-            model, episodes, seed, epsilon, env_id=env_id, values=values, progress_bar=True, **options
-        )
+        result = evaluation.evaluate(load_checkpoint(source, activation), progress_bar=True, **arguments)
     click.echo(json.dumps(asdict(result)) if as_json else _describe(result))
 
 
@@ -67,6 +55,9 @@ def _describe(result: "Evaluation") -> str:
     lines.append(f"Mean score: {_score(result, '95% interval over seeds' if runs else '95% interval')}")
     if not runs:
         lines.append(f"Range:      {min(result.scores):g} to {max(result.scores):g}")
+    if result.cut_episodes:
+        reached = f"{result.cut_episodes} of {len(result.scores)} episodes reached {result.max_steps:,} steps"
+        lines.append(f"Cut off:    {reached}, and count with their score so far (see --max-steps)")
     if result.yellow is not None:
         lines.append(f"Bananas:    {result.yellow:.2f} yellow and {result.blue:.2f} blue per episode")
     if result.predicted_value is not None:
@@ -78,7 +69,10 @@ def _describe(result: "Evaluation") -> str:
         caveat = " (but the task asks for a mean of 100 episodes)" if count < 100 else ""
         lines.append(f"Solved:     {verdict} {result.threshold:g}{seeds}{caveat}")
     if result.solved is False and result.epsilon == 0 and result.yellow is not None:
-        lines.append("A greedy agent can get stuck turning left and right. Try --epsilon 0.05.")
+        lines[-1] += (
+            ". This is greedy play, which can get stuck turning left and right. The course's score includes "
+            "exploration, so an agent that solved it there may fall short here. Try --epsilon 0.05."
+        )
     return "\n".join(lines)
 
 

@@ -3,16 +3,17 @@ from pathlib import Path
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._loading import load_agent
+from sb3_banana.cli._loading import load_checkpoint
 from sb3_banana.cli._report import plain_warnings
 from sb3_banana.files import atomic_write
 
 
 @click.command(short_help="Write an agent's network as ONNX or a state dict.")
-@_options.model_argument
+@_options.model_options
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The .onnx, .pth or .pt to write.")
+@click.option("--network-only", is_flag=True, help="Write the bare network, even if that is not the whole agent.")
 @_options.force_option
-def export(source: str, output: Path, force: bool) -> None:
+def export(source: str, trust: bool, activation: str | None, output: Path, network_only: bool, force: bool) -> None:
     """Write the Q-network that an agent plays with as ONNX, or as a plain PyTorch state dict.
 
     MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. ONNX needs an extra:
@@ -24,13 +25,16 @@ def export(source: str, output: Path, force: bool) -> None:
       sb3-banana export logs/ddqn/Banana-v0_1 -o weights.pth
     """
     _options.check_output(output, force, [".onnx", ".pth", ".pt"])
-    from sb3_banana.agents.export import PREPROCESSING, onnx_inputs, plain_layers, to_onnx, to_state_dict
-    from sb3_banana.agents.models import has_own_predict
+    from sb3_banana.agents.export import check_holds_agent, onnx_inputs, plain_layers, to_onnx, to_state_dict
+    from sb3_banana.agents.models import load_model
 
     with plain_warnings():
-        model = load_agent(source)
-    if output.suffix.lower() == ".onnx":
-        content = to_onnx(model)
+        model = load_model(load_checkpoint(source, activation), trust=trust)
+    is_onnx, record = output.suffix.lower() == ".onnx", model.env_record
+    if not network_only:
+        check_holds_agent(model, is_onnx)
+    if is_onnx:
+        content = to_onnx(model, normalizes=not network_only)
         inputs = (
             f"{name} {space.dtype} {['batch', *(space.shape or ())]}" for name, space in onnx_inputs(model).items()
         )
@@ -43,8 +47,10 @@ def export(source: str, output: Path, force: bool) -> None:
     with atomic_write(output) as file:
         file.write(content)
     click.echo(summary)
-    if steps := [name for name in PREPROCESSING if getattr(model, name, None)]:
-        click.echo(f"The network expects observations after the model's {', '.join(steps)}, as make_env gives them.")
-    if has_own_predict(model):
-        click.echo(f"Warning: {type(model).__name__} has its own predict, which is not part of this file.", err=True)
+    if network_only:
+        click.echo("This is the bare network. Give it the observations of sb3_banana.make_env(model).")
+    elif record.normalizer:
+        click.echo("The graph normalizes the observations itself, so give it raw ones.")
+    if record.frame_stack:
+        click.echo(f"It takes {record.frame_stack} observations at a time, stacked as by SB3's VecFrameStack.")
     click.echo(f"Wrote {output}")

@@ -42,7 +42,7 @@ def play(env_id: str, speed: float, seed: int, executable: str | None) -> None:
 
     with (
         closing(Window("Banana", STEP_SECONDS / speed)) as window,
-        gym.make(env_id, render_mode="rgb_array", **_options.env_options(executable)) as env,
+        gym.make(env_id, render_mode="rgb_array", executable=executable) as env,
     ):
         if not env.get_wrapper_attr("is_banana"):
             raise ValueError("This player holds another task, and `play` can draw and steer only Banana.")

@@ -1,12 +1,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._loading import load_agent
+from sb3_banana.cli._loading import load_checkpoint
 from sb3_banana.cli._report import plain_warnings
 
 if TYPE_CHECKING:
@@ -17,26 +17,27 @@ _PAUSED = "Paused.   Space: go on   \N{RIGHTWARDS ARROW}: one step   Esc: quit"
 _SECONDS_BETWEEN_EPISODES = 1.5
 
 
-@click.command(short_help="See an agent play, in a window or a video.")
-@_options.model_argument
+@click.command(cls=_options.ZooStyleCommand, short_help="See an agent play, in a window or a video.")
+@_options.model_options
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="An .mp4 or .gif to write in place of a window.")
 @click.option("-n", "--episodes", type=click.IntRange(min=1), help="How many.  [default: 1 in a video, else no end]")
-@click.option("--steps", type=click.IntRange(min=1), help="Cut each episode off after this many.")
+@click.option("--steps", "--max-steps", type=click.IntRange(min=1), help="Cut each episode off after this many.")
 @_options.speed_option
 @_options.seed_option
 @_options.epsilon_option
-@_options.executable_option
-@_options.env_option
+@_options.env_options
 @_options.force_option
 def watch(
     source: str,
+    trust: bool,
+    activation: str | None,
     output: Path | None,
     episodes: int | None,
     steps: int | None,
     speed: float,
     seed: int,
     epsilon: float,
-    executable: str | None,
+    env_kwargs: dict[str, Any],
     env_id: str | None,
     force: bool,
 ) -> None:
@@ -58,13 +59,14 @@ def watch(
     else:
         _options.check_output(output, force, [".mp4", ".gif"])
         episodes = episodes or 1
-    from sb3_banana.agents.environment import make_env
+    from sb3_banana.agents.environment import rebuild_env
+    from sb3_banana.agents.models import load_model
     from sb3_banana.analysis.playback import play_episodes
     from sb3_banana.analysis.recording import count_frames, frame_rate, record_moments
 
     with plain_warnings():
-        model = load_agent(source, env_id)
-        env = make_env(model, render_mode="rgb_array", **_options.env_options(executable))
+        model = load_model(load_checkpoint(source, activation), trust=trust)
+        env = rebuild_env(model, env_id, env_kwargs | {"render_mode": "rgb_array"})
     with env:
         fps = speed * frame_rate(env)
         moments = _printing_scores(play_episodes(model, env, episodes, seed, epsilon, steps))

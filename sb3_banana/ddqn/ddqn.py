@@ -697,7 +697,7 @@ class DoubleDQN(DQN):
     ) -> None:
         """Save the model as SB3 does. A kill or a full disk leaves the previous file whole."""
         flat = copy(self)  # SB3 saves a model's attributes, so this one gets its owners' fields as attributes
-        vars(flat).update(saving.header(type(self)), **self.env_record.to_saved(self.env))
+        vars(flat).update(saving.header(type(self)), **self.env_record.to_saved())
         for owner in (self._settings, self._epsilon, self._decay, self._run, self._solving):
             vars(flat).update(owner.to_saved())
         with saving.model_writer(path) as file:

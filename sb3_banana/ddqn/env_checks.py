@@ -2,17 +2,16 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
-from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
-from sb3_banana.ddqn.env_record import env_attribute
+from sb3_banana.envs.banana import BananaEnv
+from sb3_banana.envs.vector import ask, env_attribute, is_wrapped, wrappers_of
 
 
 def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
@@ -25,6 +24,8 @@ def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
             "with make_vec_env(ID, n_envs), from stable_baselines3.common.env_util."
         )
     env = maybe_make_env(env, verbose)
+    if not isinstance(getattr(env, "action_space", None), gym.Space):  # SB3 converts an environment of the old gym
+        return env
     if not isinstance(env.action_space, spaces.Discrete) or env.action_space.start != 0:
         raise ValueError(
             f"A DQN needs a Discrete action space that starts at 0, but this environment has {env.action_space}. "
@@ -49,32 +50,32 @@ def check_for_learning(env: VecEnv | None, stop_when_solved: bool) -> EnvFacts:
     """Check the environment that ``learn`` is about to use."""
     if env is None:
         raise ValueError("This model has no environment to learn from: pass env to load(), or call set_env().")
-    normalizer = unwrap_vec_normalize(env)
-    if normalizer and is_vecenv_wrapped(env, VecFrameStack) and not is_vecenv_wrapped(normalizer, VecFrameStack):
+    stacks = (x for x in wrappers_of(env) if isinstance(x, VecFrameStack) and x.stacked_obs.n_stack > 1)
+    if any(unwrap_vec_normalize(stack) is unwrap_vec_normalize(env) is not None for stack in stacks):
         raise ValueError(
             "SB3's replay cannot store frames that are normalized and then stacked. Drop one of the two, or stack "
             "first: VecNormalize(VecFrameStack(env, n))."
         )
-    spec, own_limit = env_attribute(env, "spec"), env_attribute(env, "episode_limit")
-    if isinstance(own_limit, int) and (getattr(spec, "max_episode_steps", None) or 0) > own_limit:
-        warnings.warn(
-            f"max_episode_steps={spec.max_episode_steps} has no effect: {spec.id} itself ends every episode after "
-            f"{own_limit} steps, and this argument can only shorten them.",
-            stacklevel=1,
-        )
-    threshold = getattr(spec, "reward_threshold", None)
-    if stop_when_solved and (
-        threshold is None or not (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0])
-    ):
+    threshold, backend, warning = (ask(env, _read_facts) or [(None, None, None)])[0]
+    if warning:
+        warnings.warn(warning, stacklevel=1)
+    if stop_when_solved and threshold is None:
+        threshold = getattr(env_attribute(env, "spec", is_needed=True), "reward_threshold", None)
+    if stop_when_solved and (threshold is None or not (is_vecenv_wrapped(env, VecMonitor) or is_wrapped(env, Monitor))):
         raise ValueError("stop_when_solved needs an environment with a Monitor and a registered reward_threshold.")
-    backend = env_attribute(env, "backend")
-    return EnvFacts(threshold, backend if isinstance(backend, str) else None)
+    return EnvFacts(threshold, backend)
 
 
-def adopt_env(model: Any) -> None:
-    facts = check_for_learning(model.env, model.stop_when_solved)
-    if unwrap_vec_normalize(model.env) is None and not model.env.env_is_wrapped(TransformObservation)[0]:
-        model.normalization = None
-    model._reward_threshold = facts.reward_threshold
-    if facts.backend:
-        model._log(f"Back end: {facts.backend}")
+def _read_facts(env: gym.Env) -> tuple[float | None, str | None, str | None]:
+    """The threshold, the back end, and a warning if the time limit is longer than our own environment's episodes."""
+    base = env.unwrapped
+    threshold = getattr(base.spec, "reward_threshold", None)
+    if not isinstance(base, BananaEnv):  # another environment's backend is its own affair
+        return threshold, None, None
+    limit, own_limit, warning = getattr(env.spec, "max_episode_steps", None), base.episode_limit, None
+    if limit and own_limit and limit > own_limit:
+        warning = (
+            f"max_episode_steps={limit} has no effect: the task itself ends every episode after {own_limit} steps, "
+            "and this argument can only shorten them."
+        )
+    return threshold, base.backend, warning

@@ -1,87 +1,181 @@
-"""What a model records about its environment, so that ``make_env`` can rebuild it from the saved file alone."""
+"""What a model records about its environment, so that ``make_env`` can rebuild exactly that one, or refuse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import (
-    VecEnv,
-    VecEnvWrapper,
-    VecFrameStack,
-    VecNormalize,
-    unwrap_vec_normalize,
-    unwrap_vec_wrapper,
-)
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-RECORDED_ATTRIBUTES = ("env_id", "env_kwargs", "env_wrapper", "wrapper_names", "frame_stack", "normalization")
-# These say how and where an environment runs, which belongs to the machine rather than to the model.
-UNRECORDED_OPTIONS = ("render_mode", "executable", "backend", "timeout", "relaunch_every")
+from sb3_banana.envs.layers import OBSERVERS, Layer, Numbers, describe_vector
+from sb3_banana.envs.vector import ask, wrappers_of
+from sb3_banana.plain_data import decode, decode_all, encode, encode_all
+
+# The keys in a zip. The first releases had the last three in place of env_details.
+RECORDED_ATTRIBUTES = (
+    *("env_id", "env_kwargs", "env_wrapper", "env_details"),
+    *("wrapper_names", "frame_stack", "normalization"),
+)
+STACK, NORMALIZER = (f"stable_baselines3.common.vec_env.{name}" for name in ("VecFrameStack", "VecNormalize"))
+READABLE = "ReadableObservation"  # the model adds this wrapper itself, and its predict does the same job
 
 
 @dataclass
 class EnvRecord:
-    """The task that a model was trained on."""
+    """The task that a model was trained on.
+
+    :param env_kwargs: The options for ``gym.make``. One that a file does not hold is a ``Missing``.
+    :param env_wrapper: Wrappers in the notation of Zoo's YAML. It says how to make those that ``layers`` cannot.
+    :param layers: The wrappers that were found around the environment, from the inside out.
+    :param gym_packages: Modules that may register the environment.
+    :param is_exact: False for the first releases' files, in which JSON has altered the options.
+    :param eval_env_kwargs: The options that the run changed for its evaluations. Only its folder says this.
+    :param is_trusted: False for a record from someone else's file, which must not get any code to run.
+    """
 
     env_id: str | None = None
     env_kwargs: dict[str, Any] | None = None
     env_wrapper: Any = None
-    wrapper_names: list[str] | None = None
-    frame_stack: int | None = None
-    normalization: dict[str, Any] | None = None
+    layers: list[Layer] = field(default_factory=list)
+    gym_packages: list[str] = field(default_factory=list)
+    is_exact: bool = True
+    eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
+    is_trusted: bool = True
+    _adopted: VecEnv | None = field(default=None, repr=False)
+
+    def adopt(self, env: VecEnv) -> VecEnv:
+        """Record ``env``, and return the environment to train on. That has the statistics that the model learned with.
+
+        :raises ValueError: If those were kept by a Gymnasium wrapper that ``env`` lacks.
+        """
+        if env is self._adopted:
+            return env
+        env, before = self._with_statistics(env), self._single_wrappers()
+        self.env_id, module, self.env_kwargs, self.layers = describe_vector(env)
+        if self._single_wrappers() != before:
+            self.env_wrapper = None  # it describes the earlier environment
+        self.gym_packages = [] if module in (None, "__main__", "__mp_main__") else [str(module)]
+        self.is_exact, self._adopted = True, env
+        return env
+
+    def _single_wrappers(self) -> str:
+        return repr([(x.name, encode_all(x.arguments)) for x in self.layers if x.kind != "vector"])
+
+    def _with_statistics(self, env: VecEnv) -> VecEnv:
+        learned = [Layer(x.name, x.kind, x.arguments, x.numbers) for x in self.layers if _counts(x.numbers)]
+        found = describe_vector(env).layers if learned else []
+        for layer in learned:
+            if any(x.short_name == layer.short_name or (_normalizes(x) and _normalizes(layer)) for x in found):
+                continue
+            if layer.short_name == "VecNormalize":
+                env = VecNormalize(env, **(layer.arguments or {}))
+            elif _normalizes(layer) and any(count >= 1 for count in _counts(layer.numbers)):
+                raise ValueError(
+                    f"The model learned from observations that {layer.short_name} had normalized, and this environment "
+                    "lacks that wrapper. Add it, and it gets the saved statistics. Or use sb3_banana.make_env(model)."
+                )
+        if learned:
+            _fill_statistics(learned, env)
+            ask(env, partial(_fill_statistics, learned))
+        return env
+
+    @property
+    def wrapper_names(self) -> list[str]:
+        """The Gymnasium wrappers that the user put around the task."""
+        return [layer.short_name for layer in self.layers if layer.kind in ("reward", "other")]
+
+    @property
+    def frame_stack(self) -> int | None:
+        """The depth of the ``VecFrameStack``."""
+        stacks = (x.arguments for x in reversed(self.layers) if x.kind == "vector" and x.arguments)
+        return next((arguments["n_stack"] for arguments in stacks if "n_stack" in arguments), None)
+
+    @property
+    def normalizer(self) -> Layer | None:
+        """The outermost wrapper that normalizes observations by their running mean and variance."""
+        return next(filter(_normalizes, reversed(self.layers)), None)
+
+    @property
+    def normalization(self) -> dict[str, Any] | None:
+        """What the ``normalizer`` does. Statistics are listed by a Dict space's keys, or under ``""``."""
+        if self.normalizer is None:
+            return None
+        numbers, statistics = self.normalizer.numbers, {}  # type: ignore[var-annotated]
+        for (name, *key, moment), value in ((path, x) for path, x in numbers.items() if len(path) > 1):
+            if name == "obs_rms" and moment in ("mean", "var"):
+                statistics.setdefault("".join(key), {})[moment] = value.tolist()
+        clip, epsilon = numbers.get(("clip_obs",), np.inf), numbers.get(("epsilon",), 0)
+        return {"clip_obs": float(clip), "epsilon": float(epsilon), "statistics": statistics}
+
+    @property
+    def reward_scale(self) -> float | None:
+        """What ``VecNormalize`` divided the rewards by, which is 1 without one. The first releases did not save it."""
+        numbers = next((layer.numbers for layer in self.layers if ("norm_reward",) in layer.numbers), {})
+        if not numbers.get(("norm_reward",)):
+            return 1.0
+        variance = numbers.get(("ret_rms", "var"))
+        return None if variance is None else float(np.sqrt(variance + numbers["epsilon",]))
+
+    def to_saved(self) -> dict[str, Any]:
+        """The record's keys for a zip, as JSON data. The statistics are those of this moment."""
+        layers = [[x.name, x.kind, encode_all(x.arguments), encode("", x.numbers, False)] for x in self.layers]
+        return {
+            "env_id": self.env_id,
+            "env_kwargs": encode_all(self.env_kwargs),
+            "env_wrapper": encode("env_wrapper", self.env_wrapper),
+            "env_details": {"layers": layers, "gym_packages": self.gym_packages, "is_exact": self.is_exact},
+        }
 
     def restore(self, attributes: dict[str, Any]) -> None:
         """Take the record's own keys out of ``attributes``, which a zip of any release has filled."""
-        vars(self).update({name: attributes.pop(name) for name in RECORDED_ATTRIBUTES if name in attributes})
-
-    def to_saved(self, env: VecEnv | None) -> dict[str, Any]:
-        """The record's keys for a zip, with the statistics that ``env`` has at this moment."""
-        if env is not None and (normalizer := unwrap_vec_normalize(env)) is not None:
-            self.normalization = describe_normalization(normalizer)
-        return dict(vars(self))
-
-    def adopt(self, env: VecEnv) -> VecEnv:
-        """Record ``env``, and return the environment to train on."""
-        vars(self).update(describe_env(env))
-        return env
-
-
-def env_attribute(env: VecEnv, name: str) -> Any:
-    return env.get_attr(name, [0])[0] if env.has_attr(name) else None
+        if not (saved := {name: attributes.pop(name) for name in RECORDED_ATTRIBUTES if name in attributes}):
+            return
+        self.env_id, self.env_kwargs = saved.get("env_id"), decode_all(saved.get("env_kwargs"))
+        self.env_wrapper = decode("env_wrapper", saved.get("env_wrapper"))
+        if details := saved.get("env_details"):
+            self.layers = [Layer(name, kind, decode_all(x), decode("", y)) for name, kind, x, y in details["layers"]]
+            self.gym_packages, self.is_exact = details["gym_packages"], details["is_exact"]
+            return
+        self.layers, self.is_exact = _earlier_layers(saved, attributes.get("num_timesteps") or 1), False
+        if self.env_kwargs and "TimeLimit" in str(self.env_wrapper):  # its limit was recorded as that of gym.make
+            self.env_kwargs.pop("max_episode_steps", None)
 
 
-def describe_env(env: VecEnv) -> dict[str, Any]:
-    """As many of ``RECORDED_ATTRIBUTES`` as can be read from ``env``."""
-    record: dict[str, Any] = {}
-    if (spec := env_attribute(env, "spec")) is not None:
-        options, registered = recorded_options(spec.kwargs), gym.registry.get(spec.id, spec)
-        if spec.max_episode_steps != registered.max_episode_steps:
-            options["max_episode_steps"] = spec.max_episode_steps or -1
-        wrappers = [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name != "Monitor"]
-        record |= {"env_id": spec.id, "env_kwargs": options, "wrapper_names": wrappers + _own_vec_wrappers(env)}
-    if isinstance(stack := unwrap_vec_wrapper(env, VecFrameStack), VecFrameStack):
-        record["frame_stack"] = stack.stacked_obs.n_stack
-    return record
+def _earlier_layers(saved: dict[str, Any], count: int) -> list[Layer]:
+    """The wrappers in a zip of the first releases, whose statistics come without their ``count``."""
+    unseen = {observer.__name__ for observer in OBSERVERS} | {"AtariWrapper"}
+    names = [name for name in saved.get("wrapper_names") or () if name not in unseen]
+    layers = [Layer(name, "task" if name == "BananaMemory" else "other") for name in names]
+    if saved.get("frame_stack"):
+        layers.append(Layer(STACK, "vector", {"n_stack": saved["frame_stack"]}))
+    if normalization := saved.get("normalization"):
+        settings, statistics = {x: normalization[x] for x in ("clip_obs", "epsilon")}, normalization["statistics"]
+        numbers: Numbers = {(name,): value for name, value in (settings | {"norm_reward": True}).items()}
+        for key, moments in statistics.items():
+            path = ("obs_rms", key) if key else ("obs_rms",)
+            numbers |= {(*path, name): np.array(value) for name, value in (moments | {"count": count}).items()}
+        keys = None if "" in statistics else list(statistics)
+        layers.append(Layer(NORMALIZER, "vector", settings | {"norm_obs_keys": keys}, numbers))
+    return layers
 
 
-def _own_vec_wrappers(env: VecEnv) -> list[str]:
-    """The names of those that are not SB3's. They cannot be rebuilt, so ``make_env`` warns of them."""
-    if not isinstance(env, VecEnvWrapper):
-        return []
-    own = [] if type(env).__module__.startswith("stable_baselines3.") else [type(env).__name__]
-    return _own_vec_wrappers(env.venv) + own
+def _normalizes(layer: Layer) -> bool:
+    numbers = layer.numbers
+    return any(path[0] == "obs_rms" for path in numbers) and numbers.get(("norm_obs",), True)
 
 
-def recorded_options(env_kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in env_kwargs.items() if name not in UNRECORDED_OPTIONS}
+def _counts(numbers: Numbers) -> list[float]:
+    """How many values each of a wrapper's running statistics has seen."""
+    return [value for path, value in numbers.items() if len(path) > 1 and path[-1] == "count"]
 
 
-def describe_normalization(env: VecNormalize) -> dict[str, Any] | None:
-    """What ``env`` does to observations, as JSON. Statistics are listed by a Dict space's keys, or under ``""``."""
-    if not env.norm_obs:
-        return None
-    by_key = env.obs_rms if isinstance(env.obs_rms, dict) else {"": env.obs_rms}
-    statistics = {key: {"mean": rms.mean.tolist(), "var": rms.var.tolist()} for key, rms in by_key.items()}
-    return {"clip_obs": env.clip_obs, "epsilon": env.epsilon, "statistics": statistics}
+def _fill_statistics(learned: list[Layer], env: gym.Env | VecEnv) -> None:
+    """Statistics that have seen values are the user's own choice, and stay."""
+    for own in map(Layer.of, wrappers_of(env)):
+        for layer in learned:
+            if own.short_name == layer.short_name and all(count < 1 for count in _counts(own.numbers)):
+                layer.restore(own.wrapper, only_statistics=True)
 
 
 def describe_space(space: gym.Space) -> str:

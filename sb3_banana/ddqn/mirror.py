@@ -12,8 +12,8 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
-from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.envs.symmetry import Symmetry
+from sb3_banana.envs.vector import env_attribute, is_wrapped
 
 
 def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
@@ -22,7 +22,7 @@ def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
     is_given = isinstance(setting, list | tuple)
     symmetry = setting if is_given else getattr(env, "mirror_symmetry", None)  # of a VecEnv wrapper
     if symmetry is None:
-        symmetry = env_attribute(env, "mirror_symmetry")
+        symmetry = env_attribute(env, "mirror_symmetry", is_needed=True)
     if not isinstance(space, spaces.Box):
         raise ValueError("Only Box observations have a mirror_symmetry. Set mirror=False.")
     if symmetry is None:
@@ -31,7 +31,7 @@ def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
             "Add that attribute, give the three as lists in place of True, or set mirror=False."
         )
     normalizer = unwrap_vec_normalize(env)
-    if (normalizer is not None and normalizer.norm_obs) or env.env_is_wrapped(NormalizeObservation)[0]:
+    if (normalizer is not None and normalizer.norm_obs) or is_wrapped(env, NormalizeObservation):
         raise ValueError("Running means are not symmetric, so mirror cannot go with normalized observations.")
     order, signs, actions = map(np.asarray, symmetry)
     if len(space.shape) == 1 and unwrap_vec_wrapper(env, VecFrameStack) is not None:  # vectors are stacked end to end

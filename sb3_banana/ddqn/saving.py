@@ -19,7 +19,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.checks import arguments_of, class_by_name, import_advice, refuse_unknown
-from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces, env_attribute
+from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces
+from sb3_banana.envs.vector import env_attribute
 from sb3_banana.files import atomic_write
 
 FORMAT_VERSION = 2

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_banana.agents.run_folder import RunFolder
+from sb3_banana.ddqn.env_record import READABLE, RECORDED_ATTRIBUTES, EnvRecord
 from sb3_banana.ddqn.saving import read_settings, unpickle
 from sb3_banana.masking import is_masked, masked
+from sb3_banana.plain_data import Missing, is_same_as_json, usable
 from sb3_banana.zoo.config import ZOO_KEYS, merge, setting_names
 from sb3_banana.zoo.parsing import Entry, with_objects
 
@@ -27,6 +28,9 @@ class SavedRun:
         is_same_env = RunFolder(self.folder.path).args.get("env") == env_id
         self.args, self.config = (self.folder.args, self.folder.config) if is_same_env else ({}, {})
         self.changes: Entry = {}
+        self.record = EnvRecord()
+        self.record.restore(self.settings | {name: unpickle(self.settings, name) for name in RECORDED_ATTRIBUTES})
+        self.normalizer = next((layer for layer in self.record.layers if layer.short_name == "VecNormalize"), None)
 
     def check_network(self, typed: Entry) -> None:
         """Refuse flags that ask for another network. A named file may describe one, for runs that start afresh."""
@@ -45,6 +49,7 @@ class SavedRun:
         changed = merge(entry, {name: value for name, value in changes.items() if name not in NETWORK_KEYS})
         _check_given(changed.get("env_kwargs", {}), "--env-kwargs")
         _check_given(changed, "-params")
+        self._check_wrappers(changed)
         for name in NETWORK_KEYS:
             if name in changes and changes[name] != entry.get(name):
                 print(f"Continuing with the saved {name}, not {changes[name]!r}: a trained network cannot change.")
@@ -76,43 +81,49 @@ class SavedRun:
         is_same_env = self.settings["env_id"] == self.env_id
         options = {
             "env_kwargs": self._env_kwargs() if is_same_env else default.get("env_kwargs"),
-            "env_wrapper": unpickle(self.settings, "env_wrapper"),
+            "env_wrapper": self.config.get("env_wrapper") or _unpickled(self.record.env_wrapper),
         }
         if not self.config.get("vec_env_wrapper"):  # which may be what stacked or normalized the observations
-            options["frame_stack"] = self.settings.get("frame_stack")
+            options["frame_stack"] = self.record.frame_stack
             options["normalize"] = self.config.get("normalize") or self._normalize_options()
         return {name: value for name, value in options.items() if value}
 
     def _normalize_options(self) -> Entry | None:
-        if not (saved := self.settings.get("normalization")):
-            return None
-        print(
-            "The zip does not say whether rewards were normalized too. They will be, unless you pass "
-            '-params normalize:"dict(norm_reward=False)".'
-        )
-        keys = {} if "" in saved["statistics"] else {"norm_obs_keys": list(saved["statistics"])}
-        return {"clip_obs": saved["clip_obs"], "epsilon": saved["epsilon"], **keys}
+        arguments = self.normalizer and self.normalizer.arguments
+        if arguments and "norm_reward" not in arguments:
+            print(
+                "The zip does not say whether rewards were normalized too. They will be, unless you pass "
+                '-params normalize:"dict(norm_reward=False)".'
+            )
+        return arguments and {name: value for name, value in arguments.items() if name not in ("training", "gamma")}
 
     def _env_kwargs(self) -> Entry:
-        saved, registered = unpickle(self.settings, "env_kwargs") or {}, gym.spec(self.env_id).kwargs
-        # An old zip also holds the registered options, and has lists in place of tuples. The run folder is exact.
-        chosen = {name: value for name, value in saved.items() if not _is_alike(value, registered.get(name, ...))}
+        saved, registered = self.record.env_kwargs or {}, gym.spec(self.env_id).kwargs
+        # An old zip has lists in place of tuples. The registration and the run folder are exact.
+        chosen = {name: _unpickled(x) for name, x in saved.items() if not is_same_as_json(x, registered.get(name, ...))}
         return chosen | self.config.get("env_kwargs", {}) | (self.args.get("env_kwargs") or {})
 
+    def _check_wrappers(self, entry: Entry) -> None:
+        """A script's wrappers are in the zip, but Zoo builds only those that the entry names."""
+        own = [x for x in self.record.layers if x.short_name not in ("VecNormalize", "VecFrameStack", READABLE)]
+        for key, kinds in (("env_wrapper", ("reward", "other")), ("vec_env_wrapper", ("vector",))):
+            if (names := [x.name for x in own if x.kind in kinds]) and not (self.config or key in entry):
+                raise ValueError(
+                    f"The model was trained behind {', '.join(names)}. Name that with -params {key}:..., or continue "
+                    f"in Python. To go on without it, add -params {key}:None."
+                )
+
     def restore_normalization(self, model: BaseAlgorithm) -> None:
-        """Use the zip's statistics of observations. Those beside it may be missing, or of another moment."""
-        env, normalization = model.get_vec_normalize_env(), self.settings.get("normalization")
+        """Use the zip's statistics. Those beside it may be missing, or of another moment."""
+        env = model.get_vec_normalize_env()
         if env is not None and ("gamma" in self.changes or not self.folder.statistics):
             env.gamma = model.gamma  # type: ignore[attr-defined]  # rewards are scaled by their discounted sum
-        if env is not None and env.norm_obs and normalization:
-            for key, saved in normalization["statistics"].items():
-                moments = env.obs_rms[key] if isinstance(env.obs_rms, dict) else env.obs_rms
-                moments.mean, moments.var = np.array(saved["mean"]), np.array(saved["var"])
-                moments.count = max(moments.count, self.settings["num_timesteps"])
+        if env is not None and self.normalizer:
+            self.normalizer.restore(env, only_statistics=True)
 
     def print_changed_settings(self, model: BaseAlgorithm) -> None:
         """Name each setting of the algorithm in which the loaded ``model`` differs from the zip."""
-        names = {*setting_names(type(model)), "wrapper_names"} - {*NETWORK_KEYS}
+        names = {*setting_names(type(model))} - {*NETWORK_KEYS}
         for name in sorted(names & self.settings.keys() & vars(model).keys()):
             if name in self.changes or not _is_pickled(self.settings[name]):  # two copies of an object may differ
                 _print_change(name, unpickle(self.settings, name), getattr(model, name))
@@ -121,9 +132,9 @@ class SavedRun:
 
 
 def _check_given(values: Entry, flag: str) -> None:
-    if missing := [name for name, value in values.items() if is_masked(value)]:
+    if missing := [name for name, value in values.items() if is_masked(value) or isinstance(value, Missing)]:
         raise ValueError(
-            f"The run needs {', '.join(missing)} again, since secrets are never saved. Add {flag} {missing[0]}:VALUE."
+            f"The run needs {', '.join(missing)} again, since secrets and large values are never saved. Add {flag} {missing[0]}:VALUE."
         )
 
 
@@ -133,8 +144,8 @@ def _print_change(name: str, before: Any, now: Any) -> None:
         print(f"Continuing with a changed setting: {name} was {before}, and is now {now}")
 
 
-def _is_alike(saved: Any, value: Any) -> bool:
-    return repr(saved) == repr(list(value) if isinstance(value, tuple) else value)
+def _unpickled(value: Any) -> Any:
+    return value if isinstance(value, Missing) else usable(value, "An option of the environment", "", trust=True)
 
 
 def _is_pickled(value: Any) -> bool:

@@ -25,8 +25,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.checks import ALGORITHMS
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import env_attribute
 from sb3_banana.ddqn.vec_env import LeanVecEnv
+from sb3_banana.envs.vector import env_attribute
 from sb3_banana.masking import masked
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import config, saving

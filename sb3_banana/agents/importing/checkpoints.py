@@ -89,9 +89,6 @@ class ImportedNetwork:
     def other_readings(self) -> list["ImportedNetwork"]:
         return [replace(self, number=number) for number in range(1, len(self.readings) + 1) if number != self.number]
 
-    def other_activations(self) -> list["ImportedNetwork"]:
-        return [replace(self, activation=name) for name in ACTIVATIONS if name != self.activation]
-
     def to_module(self) -> nn.Sequential:
         parts: list[nn.Module] = []
         for weight, bias in fold(self.reading, self.activation):

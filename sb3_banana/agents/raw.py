@@ -1,0 +1,63 @@
+"""Playing from raw observations with a model that learned from normalized ones."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_banana.agents.environment import record_of
+from sb3_banana.agents.models import ModelSource, load_model
+from sb3_banana.ddqn.env_record import READABLE, EnvRecord
+from sb3_banana.envs.layers import layers_in
+
+
+class RawAgent:
+    """A model whose ``predict`` takes observations as they are before ``VecNormalize`` or ``NormalizeObservation``.
+
+    As in SB3, a model's own ``predict`` takes them normalized. This one applies the model's statistics first.
+
+    :param model: A model, a zip or a Zoo run folder. One that does not normalize plays as it is.
+    :param trust: Whether a file may run code that is stored in it.
+    """
+
+    def __init__(self, model: ModelSource, trust: bool = False) -> None:
+        self.model = load_model(model, trust=trust)
+        if names := wrappers_left_out(record := record_of(self.model)):
+            raise ValueError(f"The model also needs {', '.join(names)}. Play it in sb3_banana.make_env(model).")
+        self._normalize = Normalizer(record.normalization)
+
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.model.predict(self._normalize(observation), *args, **kwargs)
+
+
+def wrappers_left_out(record: EnvRecord) -> list[str]:
+    """Those that may change observations or actions, but for the normalizer and a stack of frames beneath it."""
+    layers = [layer for layer in record.layers if layer.kind in ("other", "vector")]
+    layers = [x for x in layers if x.numbers.get(("norm_obs",), True) and x.short_name != READABLE]
+    if layers and layers[-1] is record.normalizer:
+        del layers[-1]
+    # A stock run's Gymnasium wrappers are only in its env_wrapper.
+    is_listed = any(layer.kind in ("reward", "other") for layer in record.layers)
+    named = [] if is_listed else layers_in(record.env_wrapper, "other", record.is_trusted)
+    return [layer.short_name for layer in named + layers if layer.short_name != "VecFrameStack"]
+
+
+class Normalizer(nn.Module):
+    """Does to arrays or tensors what an ``EnvRecord.normalization`` describes."""
+
+    def __init__(self, normalization: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.normalization = normalization or {"statistics": {}}
+
+    def forward(self, observation: Any) -> Any:
+        parts = dict(observation) if isinstance(observation, dict) else {"": observation}
+        clip, epsilon = self.normalization.get("clip_obs"), self.normalization.get("epsilon")
+        for key, moments in self.normalization["statistics"].items():
+            value, mean, deviation = parts[key], np.array(moments["mean"]), np.sqrt(np.add(moments["var"], epsilon))
+            if isinstance(value, th.Tensor):  # in double precision, as VecNormalize computes
+                mean, deviation = (th.as_tensor(x, device=value.device) for x in (mean, deviation))  # type: ignore[assignment]
+                parts[key] = ((value.double() - mean) / deviation).float().clamp(-clip, clip)
+            else:
+                parts[key] = ((value - mean) / deviation).clip(-clip, clip).astype(np.float32)
+        return parts.get("", parts)
