@@ -125,6 +125,8 @@ class EnvRecord:
             "env_kwargs": encode_all(self.env_kwargs),
             "env_wrapper": encode("env_wrapper", self.env_wrapper),
             "env_details": {"layers": layers, "gym_packages": self.gym_packages, "is_exact": self.is_exact},
+            "frame_stack": self.frame_stack,  # these two repeat a part of the details, for whoever reads the zip
+            "normalization": self.normalization,
         }
 
     def restore(self, attributes: dict[str, Any]) -> None:

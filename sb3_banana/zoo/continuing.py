@@ -134,7 +134,8 @@ class SavedRun:
 def _check_given(values: Entry, flag: str) -> None:
     if missing := [name for name, value in values.items() if is_masked(value) or isinstance(value, Missing)]:
         raise ValueError(
-            f"The run needs {', '.join(missing)} again, since secrets and large values are never saved. Add {flag} {missing[0]}:VALUE."
+            f"The run needs {', '.join(missing)} again, since secrets and large values are never saved. "
+            f"Add {flag} {missing[0]}:VALUE."
         )
 
 

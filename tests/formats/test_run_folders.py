@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from sb3_banana import evaluate
+from sb3_banana.agents.models import load_model
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.cli import main
 from sb3_banana.ddqn.saving import read_settings
@@ -57,8 +58,9 @@ def test_a_run_is_continued_with_its_own_settings(stored, name, zoo):
     before, after = read_settings(start), read_settings(Path("logs", name, start.name))
     assert after["num_timesteps"] == before["num_timesteps"] + 200
     assert after["_n_updates"] > before["_n_updates"]
-    for setting in ("tau", "buffer_size", "env_kwargs", "frame_stack", "n_envs"):
+    for setting in ("tau", "buffer_size", "frame_stack", "n_envs"):
         assert after.get(setting) == before.get(setting)
+    assert load_model(Path("logs", name)).env_kwargs == load_model(start).env_kwargs
     assert (after.get("normalization") is None) == (before.get("normalization") is None)
 
 
