@@ -12,7 +12,7 @@ from sb3_banana import DoubleDQN, Rainbow
 
 PACKAGE = Path(sb3_banana.__file__).parent
 # From the top down. Below them all lie the modules that stand directly in the package.
-LAYERS = "__main__ cli zoo unityagents analysis agents rainbow ddqn fused envs rendering unity sim".split()  # noqa: SIM905
+LAYERS = "__main__ cli zoo unityagents analysis agents rainbow ddqn fused records envs rendering unity sim".split()  # noqa: SIM905
 FILES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")

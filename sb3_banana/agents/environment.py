@@ -17,7 +17,7 @@ from sb3_banana.agents.models import Agent, ModelSource, load_model
 from sb3_banana.checks import import_by_name
 from sb3_banana.ddqn.env_record import EnvRecord, describe_space
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
-from sb3_banana.envs.layers import (
+from sb3_banana.records.layers import (
     MACHINE_OPTIONS,
     OBSERVERS,
     OWN_ENV_ADVICE,
@@ -27,8 +27,8 @@ from sb3_banana.envs.layers import (
     describe_vector,
     layers_in,
 )
-from sb3_banana.envs.vector import VectorWrapped
-from sb3_banana.plain_data import TRUST_ADVICE, is_same_as_json, usable
+from sb3_banana.records.plain_data import TRUST_ADVICE, is_same_as_json, usable
+from sb3_banana.records.vector import VectorWrapped
 from sb3_banana.suites import find_spec
 
 _NOTATION_ADVICE = "For a Gymnasium wrapper, set model.env_wrapper in Zoo's notation, and save the model again."

@@ -15,9 +15,9 @@ from sb3_banana.checks import arguments_of, import_advice
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, STACK, EnvRecord
 from sb3_banana.ddqn.saving import Settings, is_pickled, read_settings, recorded_class, unpickle
-from sb3_banana.envs.layers import Layer, layers_in
 from sb3_banana.masking import is_masked
-from sb3_banana.plain_data import SECRET, Missing
+from sb3_banana.records.layers import Layer, layers_in
+from sb3_banana.records.plain_data import SECRET, Missing
 from sb3_banana.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
 
 _FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}

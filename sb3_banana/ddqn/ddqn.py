@@ -37,7 +37,7 @@ from sb3_banana.checks import refuse
 from sb3_banana.ddqn import buffers, env_checks, exploration, finite, masks, saving, scaling, settings, targets
 from sb3_banana.ddqn.decay import Decay, WeightDecay
 from sb3_banana.ddqn.duties import Duties, is_ours
-from sb3_banana.ddqn.env_record import EnvRecord, env_attribute
+from sb3_banana.ddqn.env_record import EnvRecord
 from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, EpsilonSettings, RandomActions
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
 from sb3_banana.ddqn.observations import Fields, MaskSource, as_model_sees, readable
@@ -51,6 +51,7 @@ from sb3_banana.envs.symmetry import Symmetry
 from sb3_banana.fused.definitions import twinned
 from sb3_banana.fused.engine import Engine
 from sb3_banana.owners import forwarded
+from sb3_banana.records.vector import env_attribute
 from sb3_banana.solving import WINDOW, SolveTracker
 
 Observation = np.ndarray | dict[str, np.ndarray]

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.envs.vector import ask, env_attribute, is_wrapped, wrappers_of
+from sb3_banana.records.vector import ask, env_attribute, is_wrapped, wrappers_of
 
 
 def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:

@@ -13,7 +13,7 @@ from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
 from sb3_banana.envs.symmetry import Symmetry
-from sb3_banana.envs.vector import env_attribute, is_wrapped
+from sb3_banana.records.vector import env_attribute, is_wrapped
 
 
 def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:

@@ -20,8 +20,8 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.checks import arguments_of, class_by_name, import_advice, refuse_unknown
 from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces
-from sb3_banana.envs.vector import env_attribute
 from sb3_banana.files import atomic_write
+from sb3_banana.records.vector import env_attribute
 
 FORMAT_VERSION = 2
 # A setting that is newer than a zip gets its default, or the value here where the default would change the model.

@@ -11,7 +11,7 @@ from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.ddqn.env_record import READABLE, RECORDED_ATTRIBUTES, EnvRecord
 from sb3_banana.ddqn.saving import read_settings, unpickle
 from sb3_banana.masking import is_masked, masked
-from sb3_banana.plain_data import Missing, is_same_as_json, usable
+from sb3_banana.records.plain_data import Missing, is_same_as_json, usable
 from sb3_banana.zoo.config import ZOO_KEYS, merge, setting_names
 from sb3_banana.zoo.parsing import Entry, with_objects
 

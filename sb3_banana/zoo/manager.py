@@ -26,8 +26,8 @@ from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.checks import ALGORITHMS
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.vec_env import LeanVecEnv
-from sb3_banana.envs.vector import env_attribute
 from sb3_banana.masking import masked
+from sb3_banana.records.vector import env_attribute
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import config, saving
 from sb3_banana.zoo.builder import algorithm_of, on_best_device, wrap_single_env

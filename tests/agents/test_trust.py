@@ -124,7 +124,7 @@ def test_the_settings_of_a_run_folder_are_read_without_running_code():
     small_model(algorithm=DQN).save(run / "Banana-v0.zip")
     for name in ("args.yml", "config.yml"):
         (run / "Banana-v0" / name).write_text(f"env: Banana-v0\nnote: !!python/object/apply:{__name__}.leave_mark []")
-    assert load_model(run).env_id == "Banana-v0" and not MARK.exists()
+    assert load_model(run).env_record.env_id == "Banana-v0" and not MARK.exists()
 
 
 @pytest.mark.parametrize("algo", ["ddqn", "rainbow"])

@@ -15,8 +15,8 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.envs.vector import VectorWrapped, ask, wrappers_of
-from sb3_banana.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, usable
+from sb3_banana.records.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, usable
+from sb3_banana.records.vector import VectorWrapped, ask, wrappers_of
 
 # On our own environments, these say how and where one runs, which belongs to the machine and not to the model.
 MACHINE_OPTIONS = ("executable", "backend", "timeout", "relaunch_every")
