@@ -96,8 +96,8 @@ def _replacements(path: Path, settings: Settings, algorithm: type, trust: bool) 
         try:
             replaced[key] = unpickle_attribute(path, key, settings[key])
         except StoredCodeError:
-            # A user's own predict may read any attribute, and an attribute may hide a method.
-            if key in _FOR_PLAYING or has_own_play or callable(getattr(algorithm, key, None)):
+            # A user's own predict may read any attribute, and an attribute may hide one of the class's.
+            if key in _FOR_PLAYING or has_own_play or hasattr(algorithm, key):
                 raise
             replaced[key] = defaults.get(key)
     return replaced

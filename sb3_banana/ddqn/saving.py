@@ -214,9 +214,9 @@ def _upgrades(settings: Settings, replaced: Settings) -> Settings:
     upgrades: Settings = {name: value for name, value in _AS_BEFORE.items() if name not in settings}
     if settings.get("format_version", 1) > 1:
         return upgrades
+    sigma = {"noisy_sigma": settings["noisy_sigma"]} if settings.get("noisy") else {}
+    upgrades["_network_settings"] = settings.get("_network_settings", {}) | {"scaling": False} | sigma
     if settings.get("algorithm") == "Rainbow":
-        sigma = {"noisy_sigma": settings["noisy_sigma"]} if settings["noisy"] else {}
-        upgrades["_network_settings"] = settings["_network_settings"] | sigma
         upgrades["_beta_start"] = [settings["priority_beta"], 0]
     if "_first_epsilon" in settings:  # the second release
         return upgrades
