@@ -13,7 +13,6 @@ from gymnasium import spaces
 from benchmarks.common import PACKAGES
 from sb3_banana.agents.models import find_zip
 from sb3_banana.agents.pretrained import AGENTS, algorithm_class
-from sb3_banana.checks import arguments_of
 from sb3_banana.cli._options import check_output, force_option
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
@@ -21,8 +20,6 @@ from sb3_banana.files import atomic_write
 
 MAX_BYTES = 1_000_000
 _KEPT_ATTRIBUTES = ("exploration_rate", "num_timesteps")
-# Arguments that describe one training session rather than the agent.
-_SESSION_ARGUMENTS = {"policy", "env", "device", "seed", "verbose", "tensorboard_log", "stop_when_solved"}
 
 
 def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[bytes, bytes]:
@@ -33,7 +30,7 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     """
     if not isinstance(model, DoubleDQN) or not isinstance(model.observation_space, spaces.Box):
         raise ValueError("Only a DoubleDQN or a Rainbow with Box observations can be shipped.")
-    names = (arguments_of(type(model)).keys() - _SESSION_ARGUMENTS) & vars(model).keys()
+    names = {*model._setting_names, "policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs"} - {"stop_when_solved"}
     arguments = {name: vars(model)[name] for name in sorted(names)}
     arguments["learning_rate"] = model.lr_schedule(1)
     arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]  # type: ignore[union-attr]

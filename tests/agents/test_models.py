@@ -168,3 +168,9 @@ def test_a_wrapper_that_cannot_be_imported_is_named_with_the_fix():
     model.env_wrapper = "my_wrappers.Mine"
     with pytest.raises(ValueError, match=r"my_wrappers\.Mine.*PYTHONPATH"):
         make_env(model)
+
+
+def test_q_values_take_the_observations_that_predict_takes():
+    model = small_model("Blackjack-v1")
+    for observation in [(14, 3, 0), (20, 10, 1)]:
+        assert q_values(model, observation).argmax() == model.predict(observation, deterministic=True)[0]

@@ -40,6 +40,9 @@ def test_an_unknown_name_lists_the_known_ones():
         load_pretrained("../ddqn")
 
 
+LEARNS_ITS_SCALES = {"scaling": True, "weight_decay": "adaptive", "learning_starts": 8, "batch_size": 4}
+
+
 @pytest.mark.parametrize(
     ("algorithm", "policy", "build"),
     [
@@ -51,7 +54,8 @@ def test_a_packed_agent_comes_back_the_same(tmp_path, monkeypatch, algorithm, po
     for module in (pretrained, pack_agent):
         monkeypatch.setattr(module, "AGENTS", tmp_path)
     keywords = {"net_arch": [8], "activation_fn": nn.Tanh}
-    model = small_model(build(), algorithm, policy, policy_kwargs=keywords, n_steps=2)
+    model = small_model(build(), algorithm, policy, policy_kwargs=keywords, n_steps=2, **LEARNS_ITS_SCALES)
+    model.learn(20)
     model.save(tmp_path / "model")
     arguments = [str(tmp_path / "model.zip"), "mine", "--command", "made up"]
     assert CliRunner().invoke(pack_agent.main, arguments, catch_exceptions=False).exit_code == 0

@@ -1,7 +1,7 @@
 """Writes a small file of each kind that users store, and what each must give when it is opened.
 
 ``python tests/formats/make.py`` replaces the folder of the present format version. A folder that a release wrote is
-never written again. With a folder's name as its argument, and an old release on PYTHONPATH, it pins that release.
+never written again.
 """
 
 import json
@@ -57,6 +57,10 @@ def dict_observations():
     return make_vec_env("CartPole-v1", wrapper_class=as_dict)
 
 
+def taxi():
+    return gym.make(max(name for name in gym.registry if name.startswith("Taxi-")))
+
+
 class Kind(NamedTuple):
     algorithm: type
     make_env: Callable
@@ -80,6 +84,10 @@ KINDS = {
     "gap_penalty": Kind(DoubleDQN, banana, MLP | {"gap_penalty": 0.5}),
     "mirror": Kind(DoubleDQN, short_episodes, MLP | {"mirror": [[0, 1, 2, 3], [-1, -1, -1, -1], [1, 0]]}),
     "dict_n_step": Kind(DoubleDQN, dict_observations, MLP | {"policy": "MultiInputPolicy", "n_steps": 3}),
+    # Since format 2
+    "scaled": Kind(DoubleDQN, banana, MLP | {"scaling": True, "weight_decay": "adaptive", "exploration_hold": 4}),
+    "masked": Kind(DoubleDQN, taxi, MLP | {"policy": "auto", "mask_source": "info"}),
+    "tuple": Kind(DoubleDQN, lambda: gym.make("Blackjack-v1"), MLP),
 }
 SETTINGS = ("tau", "exploration_decay", "exploration_fraction", "gap_penalty", "mirror", "n_steps", "predict_with")
 
@@ -97,8 +105,10 @@ RUNS = {
 
 def stored_observations(model):
     """The buffer's first observations, so that what follows from them depends on both files."""
-    stored, rows = model.replay_buffer.observations, np.arange(ROWS)
-    return {key: part[rows, 0] for key, part in stored.items()} if isinstance(stored, dict) else stored[rows, 0]
+    stored, space = model.replay_buffer.observations, model.observation_space
+    if isinstance(stored, dict):
+        return {key: part[:ROWS, 0].reshape(ROWS, *space[key].shape).copy() for key, part in stored.items()}
+    return stored[np.arange(ROWS), 0]
 
 
 def progress(model):
@@ -168,7 +178,7 @@ def write_runs(folder):
 
 
 if __name__ == "__main__":
-    target = HERE / (sys.argv[1] if len(sys.argv) > 1 else str(FORMAT_VERSION))
+    target = HERE / str(FORMAT_VERSION)
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir()
     for kind_name in KINDS:

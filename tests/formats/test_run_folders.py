@@ -39,7 +39,7 @@ def test_a_run_folder_opens_and_is_evaluated(stored, name):
     assert first_q_values(run) == pytest.approx(json.loads((stored / "zoo.json").read_text())[name], abs=1e-5)
     result = evaluate(run, episodes=2)
     assert (result.env_id, len(result.scores)) == (run.name.removesuffix("_1"), 2)
-    assert 800 < read_run(run).lengths.sum() <= 900
+    assert 800 < read_run(run).lengths.sum() < 920  # the last rollout is finished
 
 
 @each_folder

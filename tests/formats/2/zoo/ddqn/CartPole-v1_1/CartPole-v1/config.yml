@@ -1,0 +1,40 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 128
+  - - buffer_size
+    - 100
+  - - exploration_final_eps
+    - 0.1
+  - - exploration_fraction
+    - 0.16
+  - - gamma
+    - 0.995
+  - - gradient_steps
+    - 4
+  - - learning_rate
+    - lin_0.004
+  - - learning_starts
+    - 100
+  - - loss
+    - huber
+  - - max_grad_norm
+    - 10
+  - - n_steps
+    - 20
+  - - n_timesteps
+    - 50000
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - target_rule
+    - double
+  - - tau
+    - 0.02
+  - - train_freq
+    - 8

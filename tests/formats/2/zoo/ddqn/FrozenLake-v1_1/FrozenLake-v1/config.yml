@@ -1,0 +1,48 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 64
+  - - buffer_size
+    - 100
+  - - env_kwargs
+    - desc: !!python/tuple
+      - SF
+      - FG
+  - - exploration_final_eps
+    - 0.02
+  - - exploration_fraction
+    - 0.15
+  - - exploration_hold
+    - 100
+  - - gamma
+    - 0.99
+  - - gap_penalty
+    - 0.5
+  - - gradient_steps
+    - 4
+  - - learning_rate
+    - lin_0.001
+  - - learning_starts
+    - 100
+  - - mask_source
+    - auto
+  - - n_steps
+    - 3
+  - - n_timesteps
+    - 100000
+  - - policy
+    - auto
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - scaling
+    - true
+  - - target_rule
+    - double
+  - - tau
+    - 0.01
+  - - train_freq
+    - 8
+  - - weight_decay
+    - adaptive

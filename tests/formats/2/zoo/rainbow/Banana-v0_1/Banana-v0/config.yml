@@ -1,0 +1,46 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 64
+  - - buffer_size
+    - 100
+  - - dueling
+    - true
+  - - gamma
+    - 0.99
+  - - learning_rate
+    - 0.0005
+  - - learning_starts
+    - 64
+  - - n_atoms
+    - 5
+  - - n_steps
+    - 3
+  - - n_timesteps
+    - 200100
+  - - noisy
+    - true
+  - - noisy_sigma
+    - 0.5
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - prioritized
+    - true
+  - - priority_alpha
+    - 0.5
+  - - priority_beta
+    - 0.4
+  - - target_rule
+    - double
+  - - tau
+    - 0.001
+  - - train_freq
+    - 4
+  - - v_max
+    - 10
+  - - v_min
+    - -2
