@@ -34,7 +34,7 @@ def load_model(source: ModelSource, env_id: str | None = None, trust: bool = Fal
     if not isinstance(source, str | Path):
         return _as_agent(source)
     if is_checkpoint(source):
-        model = import_checkpoint(source)
+        model: BaseAlgorithm = import_checkpoint(source)
     else:
         path = find_zip(source)
         model = load_pretrained(str(source), device="cpu") if path is None else load_zip(path, trust)

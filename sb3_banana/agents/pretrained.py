@@ -54,7 +54,7 @@ def build_model(
     algorithm: type[DoubleDQN],
     policy: Any,
     observation_space: spaces.Space,
-    action_space: spaces.Space,
+    action_space: spaces.Discrete,
     attributes: dict[str, Any],
     **arguments: Any,
 ) -> DoubleDQN:

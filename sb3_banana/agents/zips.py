@@ -72,7 +72,7 @@ def _stock_algorithm(path: Path, settings: Settings, trust: bool) -> type[BaseAl
     """A stock zip does not name its algorithm. Its policy does, and the saved settings tell PPO from A2C."""
     from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 
-    saved = settings.get("policy_class")
+    saved: Any = settings.get("policy_class")
     if is_pickled(saved):
         saved = unpickle(settings, "policy_class") if trust else unpickle_attribute(path, "policy_class", saved)
     stock: list[Any] = [DQN, QRDQN, A2C, PPO, TRPO, RecurrentPPO, MaskablePPO, DDPG, TD3, SAC, TQC, CrossQ, ARS]

@@ -157,10 +157,9 @@ def plan_load(cls: type, path: File, custom_objects: Settings | None, keywords: 
     _check_algorithm(path, settings, replaced, _our_ancestor(cls).__name__)
     cls = recorded_class(path, (settings | replaced | keywords).get("algorithm_class"), cls)
     keywords = _upgrades(settings, replaced) | _checked_keywords(cls, settings, replaced, keywords) | header(cls)
-    mask_source = settings["mask_source"] if settings.get("uses_masks") else None
-    return LoadPlan(
-        cls, path, replaced, keywords, settings.get("verbose", 0), settings.get("env_id"), spaces, mask_source
-    )
+    mask_source = settings["mask_source"] if settings.get("uses_masks") else keywords.get("mask_source")
+    verbose, env_id = settings.get("verbose", 0), settings.get("env_id")
+    return LoadPlan(cls, path, replaced, keywords, verbose, env_id, spaces, mask_source)
 
 
 def _check_algorithm(path: File, settings: Settings, replaced: Settings, expected: str) -> None:

@@ -192,6 +192,14 @@ def test_a_model_with_her_is_loaded_without_an_env_and_learns_once_it_has_one(tm
     assert model.learn(24)._n_updates == 4 and type(model.replay_buffer) is HerReplayBuffer
 
 
+def test_masks_that_a_stock_zip_has_no_inputs_for_are_refused_and_not_ignored(tmp_path):
+    env_id = max(name for name in gym.registry if name.startswith("Taxi-"))
+    small_model(env_id, DQN).save(tmp_path / "model")
+    assert not DoubleDQN.load(tmp_path / "model", gym.make(env_id)).uses_masks
+    with pytest.raises(ValueError, match=r"does not fit.*action_mask"):
+        DoubleDQN.load(tmp_path / "model", gym.make(env_id), mask_source="info")
+
+
 class OwnBuffer(ReplayBuffer):
     pass
 
