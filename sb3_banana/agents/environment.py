@@ -15,7 +15,9 @@ from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize, VecTra
 from sb3_banana.agents.adapters import FunctionAgent, NetworkAgent
 from sb3_banana.agents.models import Agent, ModelSource, load_model
 from sb3_banana.checks import import_by_name
+from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import EnvRecord, describe_space
+from sb3_banana.ddqn.observations import readable
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
 from sb3_banana.records.layers import (
     MACHINE_OPTIONS,
@@ -54,7 +56,8 @@ def open_env(
         return rebuild_env(agent, env_id, given, to_evaluate)
     if not isinstance(own, gym.Env) or env_id or given:
         raise ValueError("env must be one Gymnasium environment. It is used as it is, so leave out env_id and options.")
-    return nullcontext(check_fit(own, "this environment", agent))
+    own = readable(own, agent.mask_source if agent.uses_masks else None) if isinstance(agent, DoubleDQN) else own
+    return nullcontext(_check_fit(own, "this environment", agent))
 
 
 def rebuild_env(agent: Agent, env_id: str | None, given: dict[str, Any], to_evaluate: bool = False) -> gym.Env:
@@ -73,7 +76,7 @@ def rebuild_env(agent: Agent, env_id: str | None, given: dict[str, Any], to_eval
         is_unknown = isinstance(error, gym.error.UnregisteredEnv)
         raise ValueError(f"Cannot make {env_id}: {error}{advice * is_unknown}") from error
     try:
-        return check_fit(_add_layers(env, record), env_id, agent)
+        return _check_fit(_add_layers(env, record), env_id, agent)
     except BaseException:
         env.close()
         raise
@@ -124,29 +127,40 @@ def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.E
 def _add_layers(env: gym.Env, record: EnvRecord) -> gym.Env:
     """First those of ``env_wrapper``, whose arguments are known for sure, and then the other recorded ones."""
     named = layers_in(record.env_wrapper, "other", record.is_trusted)
-    if named or any(layer.kind != "task" for layer in record.layers):
-        env = TaskScore(env)
+    if not (named or record.layers):
+        return env
+    env = TaskScore(env)
     for layer in named:
         env = _wrap(env, layer, record.is_trusted)
-    present = describe(env).layers if record.layers else []
-    for index, layer in enumerate(record.layers):
-        if twin := next((x for x in present if x.short_name == layer.short_name), None):
-            present = present[present.index(twin) + 1 :]
-            if "statistics" in (layer.arguments or {}):
-                usable(layer.arguments["statistics"], f"The state of {layer.short_name}", OWN_ENV_ADVICE, False)  # type: ignore[index]
-            layer.restore(twin.wrapper, only_statistics=layer.kind == "task")
-            _freeze(twin.wrapper)
-        elif layer.kind != "task":
-            inner, env = env, _wrap(env, layer, record.is_trusted)
-            # A wrapper that adds others has them twice by now, and one that env_wrapper names may belong further out.
-            if env.env is not inner or any(
-                x.short_name == y.short_name for x in present for y in record.layers[index:]
-            ):  # type: ignore[attr-defined]
-                raise _cannot_rebuild(layer, "its place among the other wrappers is not clear")
-            wrapper = env.vector if isinstance(env, VectorWrapped) else env
-            layer.restore(wrapper)
-            _freeze(wrapper)
+    present, recorded = describe(env).layers, list(record.layers)
+    for own in present:
+        layer = next((x for x in recorded if x.short_name == own.short_name), Layer(own.name))
+        before = recorded[: recorded.index(layer)] if layer in recorded else []
+        if any(x.kind != "task" for x in before):
+            raise _cannot_rebuild(before[-1], "env_wrapper names a wrapper that belongs around it, but not this one")
+        recorded = [x for x in recorded if x is not layer]
+        _restore(own, layer)
+    for layer in (x for x in recorded if x.kind != "task"):
+        inner, env = env, _wrap(env, layer, record.is_trusted)
+        if getattr(env, "env", None) is not inner:
+            raise _cannot_rebuild(layer, "it adds other wrappers beneath itself")
+        _restore(Layer.of(env), layer)
     return env
+
+
+def _restore(own: Layer, saved: Layer) -> None:
+    """Give a new wrapper the saved numbers. Playing must not change its statistics."""
+    numbers = saved.numbers
+    if own.kind != "reward" and any(len(x) > 1 and x[0] != "ret_rms" and x not in numbers for x in own.numbers):
+        raise ValueError(
+            f"The model was trained behind {own.short_name}, whose statistics were not saved. Only our algorithms save "
+            f"them, and not from a SubprocVecEnv. VecNormalize has no such limits. {OWN_ENV_ADVICE}"
+        )
+    saved.restore(own.wrapper, only_statistics=own.kind == "task")  # the options decide about the task itself
+    if isinstance(own.wrapper, VecNormalize):
+        own.wrapper.training = own.wrapper.norm_reward = False  # raw rewards keep their meaning
+    elif isinstance(own.wrapper, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+        own.wrapper.update_running_mean = False
 
 
 def _wrap(env: gym.Env, layer: Layer, trust: bool) -> gym.Env:
@@ -177,15 +191,7 @@ def _cannot_rebuild(layer: Layer, reason: str) -> ValueError:
     return ValueError(f"{problem} {_NOTATION_ADVICE} {OWN_ENV_ADVICE}")
 
 
-def _freeze(wrapper: Any) -> None:
-    """Playing must not change the statistics. VecNormalize leaves rewards raw, so that they keep their meaning."""
-    if isinstance(wrapper, VecNormalize):
-        wrapper.training = wrapper.norm_reward = False
-    elif isinstance(wrapper, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
-        wrapper.update_running_mean = False
-
-
-def check_fit(env: gym.Env, name: str, agent: Agent) -> gym.Env:
+def _check_fit(env: gym.Env, name: str, agent: Agent) -> gym.Env:
     """``env``, if the agent can play in it."""
     if isinstance(agent, NetworkAgent):
         agent.check_fit(env)

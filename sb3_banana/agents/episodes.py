@@ -72,17 +72,21 @@ def play_together(
     """
     rows = episodes + episodes[:1] * (batch - len(episodes))
     space, state, starts = episodes[0].env.action_space, None, np.ones(len(rows), bool)
-    takes_masks = "action_masks" in inspect.signature(agent.predict).parameters  # as MaskablePPO does
-    masks = [row.env.get_wrapper_attr("action_masks") for row in rows if takes_masks and _has_masks(row.env)]
+    # MaskablePPO is handed the masks. Our models find them in the observation, if they were trained with any.
+    takes_masks = "action_masks" in inspect.signature(agent.predict).parameters and not hasattr(agent, "uses_masks")
+    asked = [row.env for row in rows if takes_masks and row.env.has_wrapper_attr("action_masks")]
     while not all(episode.over for episode in episodes):
-        more = {"action_masks": np.array([mask() for mask in masks])} if masks else {}
+        more = {"action_masks": np.array([env.get_wrapper_attr("action_masks")() for env in asked])} if asked else {}
         observations = stack([row.observation for row in rows])
         actions, state = agent.predict(observations, state=state, episode_start=starts, deterministic=True, **more)
         starts = np.zeros(len(rows), bool)
         for index, (episode, action) in enumerate(zip(episodes, _unstack(actions, space, len(rows)), strict=False)):
-            if not episode.over:
-                explores = epsilon and coins[index].random() < epsilon
-                episode.step(_random_action(space, coins[index]) if explores else action)
+            if not episode.over and epsilon and coins[index].random() < epsilon:
+                in_view = observations.get("action_mask") if isinstance(observations, dict) else None
+                masks = more.get("action_masks", in_view if getattr(agent, "uses_masks", True) else None)
+                episode.step(_random_action(space, coins[index], None if masks is None else masks[index]))
+            elif not episode.over:
+                episode.step(action)
         yield actions
 
 
@@ -97,10 +101,6 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         th.set_num_threads(threads)
-
-
-def _has_masks(env: gym.Env) -> bool:
-    return env.has_wrapper_attr("action_masks")
 
 
 def stack(observations: list[Any]) -> Any:
@@ -120,8 +120,11 @@ def _unstack(actions: Any, space: gym.Space, count: int) -> list[Any]:
     return actions.astype(int).ravel().tolist()
 
 
-def _random_action(space: gym.Space, coin: np.random.Generator) -> Any:
+def _random_action(space: gym.Space, coin: np.random.Generator, mask: np.ndarray | None) -> Any:
     if isinstance(space, gym.spaces.Discrete):
-        return int(space.start + coin.integers(space.n))
+        legal = (
+            np.arange(space.n) if mask is None else np.flatnonzero(mask[-space.n :] > 0)
+        )  # of stacked masks, the last
+        return int(space.start + legal[coin.integers(len(legal))])
     space.seed(int(coin.integers(2**31)))
     return space.sample()

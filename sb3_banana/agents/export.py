@@ -24,8 +24,9 @@ def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
     if has_own_predict(model):
         lacking.append(f"the predict of {type(model).__name__}")
     use_onnx = not (lacking or is_onnx)
-    if record.normalizer and not is_onnx:
-        lacking.append("the normalization of its observations")
+    computed = {"normalization": record.normalizer, "scaling": getattr(model, "scaling", False)}
+    computed["action masks"] = getattr(model, "uses_masks", False)
+    lacking += [f"its {name}" for name, is_used in computed.items() if is_used and not is_onnx]
     if lacking:
         raise ValueError(
             f"This format cannot hold the whole agent: it would lack {' and '.join(lacking)}. "

@@ -8,7 +8,9 @@ from torch import nn
 
 from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import ModelSource, load_model
+from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import READABLE, EnvRecord
+from sb3_banana.ddqn.observations import as_model_sees
 from sb3_banana.records.layers import layers_in
 
 
@@ -27,20 +29,24 @@ class RawAgent:
             raise ValueError(f"The model also needs {', '.join(names)}. Play it in sb3_banana.make_env(model).")
         self._normalize = Normalizer(record.normalization)
 
-    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, observation: Any, *args: Any, action_masks: Any = None, **kwargs: Any) -> Any:
+        """Takes and returns what the model's ``predict`` does."""
+        if isinstance(self.model, DoubleDQN):
+            observation = as_model_sees(observation, action_masks, self.model.observation_fields, self.model.uses_masks)
+        elif action_masks is not None:
+            kwargs["action_masks"] = action_masks
         return self.model.predict(self._normalize(observation), *args, **kwargs)
 
 
 def wrappers_left_out(record: EnvRecord) -> list[str]:
-    """Those that may change observations or actions, but for the normalizer and a stack of frames beneath it."""
-    layers = [layer for layer in record.layers if layer.kind in ("other", "vector")]
-    layers = [x for x in layers if x.numbers.get(("norm_obs",), True) and x.short_name != READABLE]
-    if layers and layers[-1] is record.normalizer:
-        del layers[-1]
+    """Those that may change observations or actions, but for an outermost normalizer and a stack of frames."""
     # A stock run's Gymnasium wrappers are only in its env_wrapper.
-    is_listed = any(layer.kind in ("reward", "other") for layer in record.layers)
-    named = [] if is_listed else layers_in(record.env_wrapper, "other", record.is_trusted)
-    return [layer.short_name for layer in named + layers if layer.short_name != "VecFrameStack"]
+    named = [] if record.wrapper_names else layers_in(record.env_wrapper, "other", record.is_trusted)
+    layers = [x for x in named + record.layers if x.kind in ("other", "vector") or x is record.normalizer]
+    layers = [x for x in layers if x.numbers.get(("norm_obs",), True) and x.short_name != "TimeLimit"]
+    if layers and layers[-1].kind != "task" and layers[-1].short_name in ("VecNormalize", "NormalizeObservation"):
+        layers = layers[:-1] if layers[-1] is record.normalizer else layers
+    return [layer.short_name for layer in layers if layer.short_name not in ("VecFrameStack", READABLE)]
 
 
 class Normalizer(nn.Module):

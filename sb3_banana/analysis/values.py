@@ -62,8 +62,8 @@ class _Episode:
 class ValueRecorder:
     """Watches a model play. Give it each step with ``add``, or pass it to ``evaluate_policy`` as the callback."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: BaseAlgorithm) -> None:
+        self.model: Any = model  # DQN and QR-DQN have no common class with what is read here
         self._playing: dict[Hashable, _Episode] = defaultdict(_Episode)
         self._states, self._value_sum, self._return_sum = 0, 0.0, 0.0
 
@@ -101,7 +101,7 @@ class ValueRecorder:
         return ValueEstimate(scale * self._value_sum / self._states, self._return_sum / self._states)
 
 
-def measure_values(model: Any, env: gym.Env | VecEnv, episodes: int = 5) -> ValueEstimate:
+def measure_values(model: BaseAlgorithm, env: gym.Env | VecEnv, episodes: int = 5) -> ValueEstimate:
     """Play greedy episodes, and compare what the model predicted with what followed."""
     recorder = ValueRecorder(model)
     evaluate_policy(model, env, episodes, callback=recorder, warn=False)

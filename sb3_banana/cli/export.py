@@ -51,6 +51,8 @@ def export(source: str, trust: bool, activation: str | None, output: Path, netwo
         click.echo("This is the bare network. Give it the observations of sb3_banana.make_env(model).")
     elif record.normalizer:
         click.echo("The graph normalizes the observations itself, so give it raw ones.")
+    if getattr(model, "observation_fields", None):
+        click.echo("Its inputs are the parts of an observation, as sb3_banana.ReadableObservation gives them.")
     if record.frame_stack:
         click.echo(f"It takes {record.frame_stack} observations at a time, stacked as by SB3's VecFrameStack.")
     click.echo(f"Wrote {output}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 from gymnasium import spaces
-from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
@@ -24,8 +24,8 @@ def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
             "with make_vec_env(ID, n_envs), from stable_baselines3.common.env_util."
         )
     env = maybe_make_env(env, verbose)
-    if not isinstance(getattr(env, "action_space", None), gym.Space):  # SB3 converts an environment of the old gym
-        return env
+    if not isinstance(env, gym.Env | VecEnv):  # SB3 converts an environment of the old gym, and refuses other things
+        env = BaseAlgorithm._wrap_env(env, verbose)
     if not isinstance(env.action_space, spaces.Discrete) or env.action_space.start != 0:
         raise ValueError(
             f"A DQN needs a Discrete action space that starts at 0, but this environment has {env.action_space}. "

@@ -11,6 +11,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
@@ -116,7 +117,7 @@ class Description(NamedTuple):
 def describe(env: gym.Env) -> Description:
     # A wrapper's own spec is a deep copy, which may be slow or fail.
     chain, spec = list(wrappers_of(env)), env.unwrapped.spec
-    if spec is None or spec.entry_point is None:
+    if not isinstance(spec, EnvSpec) or spec.entry_point is None:
         return Description(None, None, {}, [Layer.of(x) for x in reversed(chain) if _is_layer(x)])
     registered = gym.registry.get(spec.id, spec)
     added = next((index for index, wrapper in enumerate(chain) if type(wrapper) in _CHECKERS), len(chain))
@@ -152,13 +153,11 @@ def describe_vector(env: vec_env.VecEnv) -> Description:
 
 
 def _describe_in_worker(env: gym.Env) -> Description:
-    """Statistics go on changing there, and ``save`` cannot ask a worker that may be closed or stuck in a step."""
-    found, lost = describe(env), Missing("it was kept in the processes of a SubprocVecEnv")
+    """Statistics are left out. They go on changing, and ``save`` cannot ask a worker that may be closed."""
+    found = describe(env)
     for layer in found.layers:
-        numbers, layer.arguments = layer.numbers, decode_all(encode_all(layer.arguments))
-        layer.saved_numbers, layer.wrapper = {path: x for path, x in numbers.items() if len(path) == 1}, None
-        if layer.kind != "reward" and len(layer.saved_numbers) < len(numbers):
-            layer.arguments["statistics"] = lost
+        layer.arguments = decode_all(encode_all(layer.arguments))
+        layer.saved_numbers, layer.wrapper = {path: x for path, x in layer.numbers.items() if len(path) == 1}, None
     return found._replace(options=decode_all(encode_all(found.options)))
 
 

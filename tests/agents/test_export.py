@@ -1,15 +1,17 @@
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
 import torch as th
 from sb3_contrib import QRDQN
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, load_pretrained
+from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, load_pretrained, make_env, make_model
 from sb3_banana.agents import export
 from sb3_banana.agents.models import q_values
 from tests.agents.test_models import as_dict, vec_env
 from tests.analysis.samples import cli, observations, small_model
+from tests.records.tasks import Shifted, Times
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,7 @@ from tests.analysis.samples import cli, observations, small_model
 def test_onnxruntime_gives_the_same_q_values_and_actions_for_any_batch(tmp_path, algorithm, policy, build):
     model = small_model(build(), algorithm, policy)
     model.save(tmp_path / "model")
-    assert cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.onnx").exit_code == 0
+    assert cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.onnx", "--network-only").exit_code == 0
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     ((name, space),) = export.onnx_inputs(model).items()
@@ -34,6 +36,45 @@ def test_onnxruntime_gives_the_same_q_values_and_actions_for_any_batch(tmp_path,
         values, actions = session.run(["q_values", "action"], feed)
         np.testing.assert_allclose(values, q_values(model, batch), atol=1e-5)
         assert actions.tolist() == model.predict(batch, deterministic=True)[0].tolist()
+
+
+def exported(model, folder):
+    model.save(folder / "model")
+    assert cli("export", folder / "model.zip", "-o", folder / "model.onnx").exit_code == 0
+    return onnxruntime.InferenceSession(folder / "model.onnx")
+
+
+def test_the_graph_normalizes_raw_observations_and_holds_no_options(tmp_path):
+    env = VecNormalize(vec_env("Echo-v0", lambda env: Times(env, 2), place="Lisbon"), clip_obs=2)
+    model, raw = small_model(env, learning_starts=100).learn(40), observations()[:, :3] * 5
+    values, _ = exported(model, tmp_path).run(None, {"observation": raw})
+    np.testing.assert_allclose(values, q_values(model, env.normalize_obs(raw)), atol=1e-5)
+    assert b"Lisbon" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_the_graph_takes_discrete_parts_and_holds_the_masks_and_the_scaling(tmp_path):
+    model = make_model("Shelves-v0", learning_starts=40, buffer_size=100, fused=False).learn(80)
+    assert model.q_net.unit.item() > 1
+    seen = [make_env(model).reset(seed=seed)[0] for seed in range(8)]
+    batch = {key: np.array([observation[key] for observation in seen]) for key in seen[0]}
+    values, actions = exported(model, tmp_path).run(None, batch)
+    np.testing.assert_allclose(values, q_values(model, batch), rtol=1e-4, atol=1e-3)
+    assert batch["action_mask"][range(8), actions].all()
+
+
+@pytest.mark.parametrize(
+    ("build", "name", "lacking"),
+    [
+        (lambda: small_model(VecNormalize(vec_env())), "a.pth", "its normalization. Export it to an .onnx"),
+        (lambda: make_model("Shelves-v0", buffer_size=100), "a.pth", "its scaling and its action masks"),
+        (lambda: small_model(Shifted(gym.make("Echo-v0"), 2)), "a.onnx", "the wrapper Shifted. To write the bare"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_agent_is_refused(tmp_path, build, name, lacking):
+    build().save(tmp_path / "model")
+    assert lacking in cli("export", tmp_path / "model.zip", "-o", tmp_path / name).stderr
+    assert not (tmp_path / name).exists()
+    assert cli("export", tmp_path / "model.zip", "-o", tmp_path / "bare.pth", "--network-only").exit_code == 0
 
 
 def test_a_state_dict_has_the_courses_names_and_imports_again(tmp_path):

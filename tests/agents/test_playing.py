@@ -62,7 +62,8 @@ def test_the_commands_load_a_users_class_and_obey_its_predict(actions):
     cli("evaluate", "model.zip", "-n", 2)
     cli("watch", "model.zip", "-o", "a.gif")
     assert actions == [2] * 6
-    assert "AlwaysLeft has its own predict" in cli("export", "model.zip", "-o", "a.pth").stderr
+    assert "would lack the predict of AlwaysLeft" in cli("export", "model.zip", "-o", "a.pth").stderr
+    assert not Path("a.pth").exists()
 
 
 class ThreeLives(gym.Env):

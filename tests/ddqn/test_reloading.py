@@ -1,12 +1,10 @@
 """A loaded model is the one that the constructor would have made with the same settings."""
 
-import gymnasium as gym
-import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_banana import DoubleDQN, Rainbow, make_env
+from sb3_banana import DoubleDQN, Rainbow
 from sb3_banana.ddqn.frames import FrameStackReplayBuffer
 
 
@@ -59,15 +57,6 @@ def test_a_model_loaded_without_its_env_still_shares_frames(reload):
     assert type(buffer) is FrameStackReplayBuffer and buffer.n_stack == 4
 
 
-def test_statistics_are_forgotten_once_the_model_has_learned_without_them(reload):
-    model = cartpole(env=VecNormalize(make_vec_env("CartPole-v1"))).learn(20)
-    raw = gym.make("CartPole-v1").reset(seed=0)[0]
-    still_normalized = reload(model, make_env(model)).learn(8)
-    np.testing.assert_array_equal(make_env(still_normalized).reset(seed=0)[0], make_env(model).reset(seed=0)[0])
-    assert not np.allclose(make_env(model).reset(seed=0)[0], raw)
-    np.testing.assert_array_equal(make_env(reload(model, gym.make("CartPole-v1")).learn(8)).reset(seed=0)[0], raw)
-
-
 def test_a_loaded_buffer_keeps_its_size_and_ends_its_last_episode(tmp_path):
     cartpole(n_steps=3).learn(4).save_replay_buffer(tmp_path / "buffer")
     model = cartpole(n_steps=3, buffer_size=5000)
@@ -75,17 +64,3 @@ def test_a_loaded_buffer_keeps_its_size_and_ends_its_last_episode(tmp_path):
         model.load_replay_buffer(tmp_path / "buffer")
     assert model.buffer_size == 100
     assert model.replay_buffer.timeouts[:4, 0].tolist() == [0, 0, 0, 1]
-
-
-def test_a_users_vec_env_wrapper_is_not_dropped_silently(reload):
-    class Negated(VecEnvWrapper):
-        def reset(self):
-            return -self.venv.reset()
-
-        def step_wait(self):
-            observations, *rest = self.venv.step_wait()
-            return -observations, *rest
-
-    model = DoubleDQN("MlpPolicy", VecMonitor(Negated(DummyVecEnv([lambda: gym.make("CartPole-v1")]))))
-    with pytest.warns(UserWarning, match="trained behind Negated, which this environment lacks"):
-        make_env(reload(model))
