@@ -200,7 +200,7 @@ def test_the_command_writes_a_model_that_never_explores_and_says_what_it_assumed
     th.testing.assert_close(model.q_net_target.state_dict(), model.q_net.state_dict())
 
 
-def test_an_activation_that_plays_far_better_is_named(path):
+def test_the_activation_is_given_and_never_guessed_from_a_score(path):
     first, second, last = plain_layers(load_pretrained("ddqn"))
     # With a leaky ReLU f, relu(x) = (f(-x) + 100 f(x - 50) + 50) / 0.99. With a ReLU, most of that signal is lost.
     state = {
@@ -210,8 +210,11 @@ def test_an_activation_that_plays_far_better_is_named(path):
         "fc2.bias": second.bias + 50 * second.weight.sum(dim=1) / 0.99,
     }
     th.save(state | last.state_dict(prefix="fc3."), path)
-    text = cli("import", path, "-o", path.with_name("model.zip")).stdout
-    assert "Warning:" in text and "--activation leaky_relu" in text
+    assumed, given = (cli("evaluate", path, "-n", 5, *flag) for flag in ([], ["--activation", "leaky_relu"]))
+    assert "leaky_relu" not in assumed.output and "Solved:     yes" in given.stdout
+    verdict = assumed.stdout.splitlines()[-1]
+    assert verdict.startswith("Solved:     no") and "The course's score includes exploration" in verdict
+    assert "only for a course checkpoint" in cli("evaluate", "ddqn", "--activation", "tanh").stderr
 
 
 def test_every_command_takes_a_checkpoint_in_the_older_format(path):

@@ -119,7 +119,9 @@ CALLBACKS = [
 # The deliberate refusals, by their words, with the reason for each.
 REFUSALS = {
     "Discrete action space that starts at 0": "stock DQN would play actions that the environment does not have",
-    "prioritized": "Rainbow samples by priority, which needs its own buffer unless it is switched off",
+    "n_steps must be 1 when optimize_memory_usage": "Rainbow's default of 3 steps needs what that buffer does not store",
+    "would not reach your replay_buffer_class": "Rainbow's default of 3 steps would be ignored by such a buffer",
+    "shortest axis for its channels": "SB3 would transpose these stacked images wrongly",
 }
 
 
@@ -144,7 +146,9 @@ def test_a_random_setup_that_stock_dqn_takes_is_taken(tmp_path, first_seed):
     for seed in range(first_seed, first_seed + 10):
         coin = random.Random(seed)
         options = {"space": coin.choice(list(SPACES)), "n_actions": coin.choice([1, 2, 5])}
-        task, wrap, vector, settings, callback = map(coin.choice, [[Noise, registered], WRAPPERS, VECTORS, SETTINGS, CALLBACKS])
+        task, wrap, vector, settings, callback = map(
+            coin.choice, [[Noise, registered], WRAPPERS, VECTORS, SETTINGS, CALLBACKS]
+        )
         make = partial(vector, partial(lambda wrap, task: wrap(task()), wrap, partial(task, **options)))
         try:
             use(DQN, make, tmp_path, settings, callback)
@@ -158,6 +162,8 @@ def test_a_random_setup_that_stock_dqn_takes_is_taken(tmp_path, first_seed):
                 error.add_note(f"Seed {seed}: {algorithm.__name__}, {options}, {settings}")
                 if not (isinstance(error, ValueError) and any(words in str(error) for words in REFUSALS)):
                     raise
+                if "n_steps" in str(error):  # which the settings that the message names must mend
+                    use(algorithm, make, tmp_path, settings | {"n_steps": 1, "prioritized": False}, callback)
     assert taken >= 3
 
 
