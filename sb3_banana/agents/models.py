@@ -38,7 +38,8 @@ def load_model(source: ModelSource, env_id: str | None = None, trust: bool = Fal
     else:
         path = find_zip(source)
         model = load_pretrained(str(source), device="cpu") if path is None else load_zip(path, trust)
-    model.env_record.env_id = env_id or model.env_record.env_id
+    if env_id:
+        vars(model)["env_record"].env_id = env_id  # a stock model has been given a record too
     return model
 
 
