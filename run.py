@@ -3,6 +3,8 @@
 python run.py install [EXTRA ...]    only set up; the extras are in pyproject.toml
 python run.py train [FLAG ...]       train the default agent; the flags go to RL Zoo
 python run.py test [FLAG ...]        run ruff, mypy and pytest; the flags go to pytest
+
+python run.py --lowest train -n 3000 does the same in .venv-lowest, with the oldest versions that pyproject.toml allows.
 """
 
 from __future__ import annotations  # so that an old Python gets as far as the message about its age
@@ -10,6 +12,7 @@ from __future__ import annotations  # so that an old Python gets as far as the m
 import argparse
 import hashlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -58,11 +61,11 @@ def make_venv(folder: Path) -> None:
     venv.create(folder, clear=True, symlinks=not WINDOWS, with_pip=True)
 
 
-def install(folder: Path, arguments: list[str], inputs: list[Path], extras: list[str]) -> None:
+def install(folder: Path, arguments: list[str], inputs: list[Path], extras: list[str], kind: str = "") -> None:
     """Run ``pip install``, unless it has succeeded here with these extras since the input files last changed."""
     make_venv(folder)
     record = folder / ".installed"
-    digest = hashlib.sha256(b"".join(bytes(path) + path.read_bytes() for path in inputs)).hexdigest()
+    digest = kind + hashlib.sha256(b"".join(bytes(path) + path.read_bytes() for path in inputs)).hexdigest()
     installed = record.read_text(encoding="utf-8").split() if record.exists() else []
     if {digest, *extras} <= set(installed):
         return
@@ -72,10 +75,18 @@ def install(folder: Path, arguments: list[str], inputs: list[Path], extras: list
     record.write_text(" ".join([digest, *extras]), encoding="utf-8")
 
 
-def install_project(folder: Path, pip_arguments: list[str], extras: list[str]) -> None:
+def lowest_versions() -> list[str]:
+    """``name==version`` for the lower bound of each package that is always needed."""
+    project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")  # Python 3.10 has no reader of TOML
+    dependencies = project.partition("\ndependencies = [")[2].partition("\n]")[0]
+    return [f"{name}=={version}" for name, version in re.findall(r'"([^"]+?)[>~=]=([\d.]+)[,"]', dependencies)]
+
+
+def install_project(folder: Path, pip_arguments: list[str], extras: list[str], lowest: bool = False) -> None:
     inputs = [ROOT / "pyproject.toml", ROOT / "constraints.txt", *sorted(ROOT.glob("startup/*.*"))]
     project = f".[{','.join(extras)}]" if extras else "."
-    install(folder, [*pip_arguments, "-c", "constraints.txt", "-e", project], inputs, extras)
+    versions = lowest_versions() if lowest else ["-c", "constraints.txt"]
+    install(folder, [*pip_arguments, *versions, "-e", project], inputs, extras, "lowest" * lowest)
     # pip writes the checkout's path in UTF-8. On Windows, Python 3.10 and 3.11 read it in the local encoding, and then
     # lose the package, or crash, under a folder such as C:\Users\José. ASCII reads the same in every encoding.
     for pointer in folder.glob("Lib/site-packages/*sb3_banana.pth"):
@@ -108,16 +119,17 @@ def main(argv: list[str] | None = None) -> int:
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(f"sb3-banana needs Python 3.10 or newer, and this is {sys.version.split()[0]}. See docs/install.md.")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--venv", type=Path, default=ROOT / ".venv", help="the environment's folder")
+    parser.add_argument("--venv", type=Path, help="the environment's folder")
+    parser.add_argument("--lowest", action="store_true", help="install the oldest allowed versions")
     parser.add_argument("--pip-args", default="", help='flags for pip, as in --pip-args="--extra-index-url URL"')
     parser.add_argument("command", choices=["install", "train", "test"])
     parser.add_argument("rest", nargs=argparse.REMAINDER, help="extras or flags, as above")
     args = parser.parse_args(argv)
-    folder = args.venv.expanduser().resolve()
+    folder = (args.venv or ROOT / (".venv-lowest" if args.lowest else ".venv")).expanduser().resolve()
     pip_arguments = shlex.split(args.pip_args.replace(os.sep, "/"))  # shlex would drop a path's backslashes
 
     extras = {"install": args.rest, "train": [], "test": ["dev"]}[args.command]
-    install_project(folder, pip_arguments, extras)
+    install_project(folder, pip_arguments, extras, args.lowest)
     if "dev" in extras:
         install_peer(folder / PEER)
     if args.command == "train":

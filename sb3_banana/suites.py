@@ -17,6 +17,7 @@ NEEDS = {
     r"MiniGrid-|BabyAI-": {"minigrid": "minigrid"},
 }
 MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+MINATAR_STEPS = 10_000  # in most of the games, a good agent would otherwise play on and on
 
 
 def find_spec(env_id: str, gym_packages: Iterable[str] = ()) -> EnvSpec:
@@ -46,4 +47,4 @@ def register_minatar() -> None:
         for version in (0, 1):
             if (env_id := f"MinAtar/{game.title().replace('_', '')}-v{version}") not in gym.registry:
                 options = {"game": game, "use_minimal_action_set": version == 1}
-                gym.register(env_id, "minatar.gym:BaseEnv", kwargs=options)
+                gym.register(env_id, "minatar.gym:BaseEnv", max_episode_steps=MINATAR_STEPS, kwargs=options)

@@ -99,6 +99,16 @@ def test_pip_runs_again_only_after_a_failure_an_edit_or_for_a_new_extra(commands
     assert installs() == ["."]
 
 
+def test_the_lowest_versions_are_those_of_pyproject_and_get_a_folder_of_their_own(commands):
+    shutil.copy(ROOT / "pyproject.toml", run.ROOT)
+    (run.ROOT / ".venv-lowest").mkdir()
+    run.main(["--lowest", "install"])
+    assert {"optuna==4.0", "gymnasium==1.1", "rl_zoo3==2.9.2", "imageio-ffmpeg==0.5"} < set(commands[0].split())
+    assert "constraints.txt" not in commands[0] and "onnx" not in commands[0]
+    run.main(["--venv", str(run.ROOT / ".venv-lowest"), "install"])
+    assert "-c constraints.txt" in commands[1]
+
+
 def test_windows_python_finds_a_checkout_whose_path_has_an_accent(commands, monkeypatch):
     packages = lay_out(run.ROOT / ".venv/Lib/site-packages", "_editable_impl_sb3_banana.pth")
     run.main(["install"])

@@ -83,7 +83,7 @@ def find_zip(source: str | Path) -> Path | None:
     if len(runs) > 1:
         raise ValueError(f"{path} holds {len(runs)} runs. Name one, such as {runs[-1].path}.")
     run = runs[0] if runs else RunFolder(path)
-    if run.final_model is not None:
+    if run.final_model.is_file():
         return run.final_model
     zips = ", ".join(map(str, sorted(run.path.glob("*.zip"))[:5]))
     advice = f"Name one of its zips: {zips}." if zips else "It holds no zip."

@@ -11,6 +11,16 @@ MONITOR_FILES = "*monitor.csv"
 
 
 @dataclass(frozen=True)
+class _Named:
+    """A folder's attribute that gives the path of this name inside it."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder | SweepFolder", owner: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     """A folder such as ``logs/ddqn/Banana-v0_1``. Any of its files may be missing.
 
@@ -21,6 +31,13 @@ class RunFolder:
 
     path: Path
     is_trusted: bool = False
+
+    rolling_checkpoint = _Named("latest.zip")  # the latest model of a run that is under way, or was killed
+    solved_model = _Named("solved.zip")
+    solved_record = _Named("solved.json")
+    replay_buffer = _Named("replay_buffer.pkl")
+    evaluations = _Named("evaluations.npz")
+    values = _Named("values.npz")
 
     @classmethod
     def all_below(cls, folder: Path) -> list["RunFolder"]:
@@ -38,47 +55,14 @@ class RunFolder:
         return self._read("config.yml")
 
     @property
-    def statistics(self) -> Path | None:
-        """The pickle of the run's ``VecNormalize``, if there is one."""
-        return self.path_for_statistics if self.path_for_statistics.is_file() else None
-
-    @property
-    def final_model(self) -> Path | None:
-        """The zip that is saved when the run ends, if there is one."""
-        return self.path_for_final_model if self.path_for_final_model.is_file() else None
-
-    @property
-    def path_for_statistics(self) -> Path:
+    def statistics(self) -> Path:
+        """The pickle of the run's ``VecNormalize``."""
         return self._records / "vecnormalize.pkl"
 
     @property
-    def path_for_final_model(self) -> Path:
+    def final_model(self) -> Path:
+        """The zip that is saved when the run ends."""
         return self.path / f"{self._records.name}.zip"
-
-    @property
-    def rolling_checkpoint(self) -> Path:
-        """The latest model of a run that is under way, or was killed."""
-        return self.path / "latest.zip"
-
-    @property
-    def solved_model(self) -> Path:
-        return self.path / "solved.zip"
-
-    @property
-    def solved_record(self) -> Path:
-        return self.path / "solved.json"
-
-    @property
-    def replay_buffer(self) -> Path:
-        return self.path / "replay_buffer.pkl"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.path / "evaluations.npz"
-
-    @property
-    def values(self) -> Path:
-        return self.path / "values.npz"
 
     @property
     def monitor_files(self) -> list[Path]:
@@ -107,24 +91,10 @@ class SweepFolder:
 
     path: Path
 
-    @property
-    def record(self) -> Path:
-        """The setting that all seeds share."""
-        return self.path / "sweep.json"
-
-    @property
-    def recorded_yaml(self) -> Path:
-        """A copy of the entry with which the sweep began, made once the default YAML has changed."""
-        return self.path / "recorded.yml"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / ".lock"
-
-    @property
-    def attempts(self) -> Path:
-        """Holds what unfinished seeds left behind. It is hidden, so that `plot` passes over it."""
-        return self.path / ".unfinished"
+    record = _Named("sweep.json")  # the setting that all seeds share
+    recorded_yaml = _Named("recorded.yml")  # the entry with which the sweep began, once the default YAML has changed
+    lock = _Named(".lock")
+    attempts = _Named(".unfinished")  # what unfinished seeds left behind; `plot` passes over hidden folders
 
     def logs(self, seed: int) -> Path:
         return self.path / f"seed{seed}"

@@ -124,7 +124,7 @@ def _complete_record(model: BaseAlgorithm, run: RunFolder) -> None:
         wrappers["vec_env_wrapper"], "vector", run.is_trusted
     )  # in the order of Zoo's create_envs
     if config.get("normalize"):
-        if (path := run.statistics) is None:
+        if not (path := run.statistics).is_file():
             raise FileNotFoundError(f"{run.path} was trained on normalized observations, but has no vecnormalize.pkl.")
         record.layers.append(Layer.of(pickle.loads(path.read_bytes()) if run.is_trusted else unpickle_normalizer(path)))
     if config.get("frame_stack"):

@@ -1,14 +1,10 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from sb3_banana.cli._report import plain_warnings, print_summary
-
-if TYPE_CHECKING:
-    from sb3_banana.zoo.sweep import Sweep
 
 MAX_SEEDS = 10_000
 _OWN_FLAGS = {"--seed": "--seeds", "--log-folder": "-f", "-f": "-f", "--algo": "--algo", "--env": "--env"}
@@ -30,10 +26,6 @@ def parse_seeds(text: str) -> list[int]:
             raise ValueError(f"--seeds {text} names more than the {MAX_SEEDS:,} seeds that one sweep takes.")
         seeds |= dict.fromkeys(range(first, last + 1))
     return list(seeds)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _ZooCommand(click.Command):
@@ -95,7 +87,7 @@ def sweep(
     from sb3_banana.agents.run_folder import SweepFolder
     from sb3_banana.analysis.comparison import group_runs
     from sb3_banana.zoo.commands import python_command
-    from sb3_banana.zoo.sweep import Sweep
+    from sb3_banana.zoo.sweep import Sweep, train_seeds
 
     layout = SweepFolder(folder)
     setting = Sweep(layout, algo, env_id, conf, zoo_arguments)
@@ -111,7 +103,11 @@ def sweep(
                 )
             if finished := [seed for seed in chosen if layout.is_finished(seed)]:
                 click.echo(f"Skipping finished seeds: {', '.join(map(str, finished))}")
-            _train(setting, [seed for seed in chosen if not layout.is_finished(seed)], jobs or _cores())
+            if waiting := [seed for seed in chosen if seed not in finished]:
+                cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+                jobs = min(jobs or cores, len(waiting))
+                click.echo(f"Seeds to train: {len(waiting)}, {jobs} at a time, in {folder}")
+                train_seeds(setting, waiting, jobs)
     except Timeout:
         raise ValueError(f"Another sweep is running in {folder}. Wait for it, or choose another folder.") from None
     if unfinished := [str(seed) for seed in chosen if not layout.is_finished(seed)]:
@@ -137,25 +133,3 @@ def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:
             raise ValueError(f"{flag} stands for an option of the sweep itself. Give {own}, before any `--`.")
         if any(name.startswith(flag) for name in _SEARCH_FLAGS):
             raise ValueError("A sweep trains one setting. For a search, run `python -m rl_zoo3.train -optimize`.")
-
-
-def _train(setting: "Sweep", seeds: list[int], jobs: int) -> None:
-    from sb3_banana.progress import showing_progress
-    from sb3_banana.zoo.sweep import train_seeds
-
-    if not seeds:
-        return
-    click.echo(f"Seeds to train: {len(seeds)}, {min(jobs, len(seeds))} at a time, in {setting.folder.path}")
-    ended = []
-
-    def on_end(seed: int, failure: str | None) -> None:
-        ended.append(seed)
-        outcome = f"failed: {failure} (see {setting.folder.output(seed)})" if failure else "done"
-        print(f"Seed {seed} {outcome}", flush=True)
-
-    def on_tick(running: list[int]) -> None:
-        if not bar.disable:
-            bar.update(len(ended) + sum(map(setting.fraction_done, running)) - bar.n)
-
-    with showing_progress(len(seeds), "Training") as bar:
-        train_seeds(setting, seeds, jobs, on_end, on_tick)

@@ -687,6 +687,8 @@ class DoubleDQN(DQN):
         if (env := self.env_record.adopt(self.env)) is not self.env:
             self.env, self._vec_normalize_env, self._last_obs = env, unwrap_vec_normalize(env), None
         self.observation_fields = env_attribute(env, "observation_fields") or self.observation_fields
+        if self.mirror:
+            buffers.stacked_frames(env)  # refuses frames that SB3 reads sideways, which no symmetry would fit
         self._mirror = find_mirror(env, self.mirror) if self.mirror else None
         if isinstance(self.replay_buffer, HerReplayBuffer):  # it asks the environment for rewards
             self.replay_buffer.env = env

@@ -23,11 +23,11 @@ def register_with_zoo() -> None:
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
 
-    from sb3_banana.zoo.search import SEARCH_SPACES
+    from sb3_banana.zoo.search import SAMPLERS, convert
 
     ALGOS.update(algorithms())
-    for algo, (sampler, converter) in SEARCH_SPACES.items():
-        HYPERPARAMS_SAMPLER[algo], HYPERPARAMS_CONVERTER[algo] = sampler, converter
+    HYPERPARAMS_SAMPLER.update(SAMPLERS)
+    HYPERPARAMS_CONVERTER.update(dict.fromkeys(SAMPLERS, convert))
     register_minatar()  # Zoo looks --env up before any code of ours runs
     _hand_our_runs_to_our_manager(ExperimentManager)
 

@@ -16,8 +16,10 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_banana.checks import ALGORITHMS, algorithms, choice, class_by_name, refuse
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import EnvRecord
+from sb3_banana.ddqn.env_checks import usable_env
+from sb3_banana.ddqn.observations import ReadableObservation, readable
 from sb3_banana.ddqn.vec_env import LeanVecEnv
+from sb3_banana.records.layers import describe, describe_vector
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import config
 from sb3_banana.zoo.parsing import Entry, parse_values, with_objects
@@ -36,7 +38,14 @@ def wrap_single_env(env: gym.Env, entry: Entry) -> gym.Env:
     from rl_zoo3.utils import get_wrapper_class
 
     wrapper = get_wrapper_class(entry)
-    return env if wrapper is None else wrapper(env)
+    return readable(env if wrapper is None else wrapper(env), entry.get("mask_source", "observation"))
+
+
+def with_readable(entry: Entry) -> list[Any]:
+    """The entry's ``env_wrapper``, with the one that ``wrap_single_env`` has added."""
+    own, name = entry.get("env_wrapper") or [], f"{ReadableObservation.__module__}.{ReadableObservation.__name__}"
+    added = [] if name in str(own) else [{name: {"mask_source": entry.get("mask_source", "observation")}}]
+    return [*(own if isinstance(own, list) else [own]), *added]
 
 
 def on_best_device(make: Callable[..., Model], device: th.device | str = "auto") -> Model:
@@ -47,10 +56,14 @@ def on_best_device(make: Callable[..., Model], device: th.device | str = "auto")
         del model  # so that two replay buffers never exist at once
         model = make(device=gpu)
     elif gpu and model.verbose > 0:
-        print(
-            f"Staying on the CPU, where this network has the fused update path. For the GPU, set device {gpu}."
-        )
+        print(f"Staying on the CPU, where this network has the fused update path. For the GPU, set device {gpu}.")
     return model
+
+
+def scale_rewards_with_own_gamma(model: BaseAlgorithm) -> None:
+    """``VecNormalize`` divides rewards by the spread of their discounted sum, with a ``gamma`` that it keeps itself."""
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        normalizer.gamma = getattr(model, "gamma", normalizer.gamma)
 
 
 def make_model(
@@ -68,12 +81,10 @@ def make_model(
     """
     base = algorithms()[choice("algo", algo, ALGORITHMS)]
     flags = {name: settings.pop(name) for name in config.ZOO_FLAGS.keys() & settings.keys()}
-    given = None if isinstance(env, str) else _record_of(env)
-    env_id = find_spec(env).id if isinstance(env, str) else given and given.env_id
-    is_altered = conf is None and given is not None and given.wrapper_names
-    name, entry = config.read_entry(str(conf or config.PRESETS / f"{algo}.yml"), None if is_altered else env_id)
-    changes = parse_values({key: value for key, value in settings.items() if key != "env_kwargs"})
-    entry = config.merge(config.merge(entry, changes), {"env_kwargs": settings.get("env_kwargs") or {}})
+    env_id, options = _task_of(env, counts_wrappers=conf is None)
+    name, entry = config.read_entry(str(conf or config.PRESETS / f"{algo}.yml"), env_id)
+    exact = {"env_kwargs": settings.pop("env_kwargs", None) or {}}
+    entry = config.merge(entry, parse_values(settings) | exact)
     algorithm = algorithm_of(entry, base)
     config.check_entry(entry, algorithm, required=["policy"])
     if "n_timesteps" in settings or entry.get("callback"):
@@ -82,9 +93,9 @@ def make_model(
         print(f"Using the entry `{name}` of {conf or f'{algo}.yml'}")
 
     entry = with_objects(entry)
-    if given is not None:
-        _check_given_env(env, given, entry, f"The entry `{name}`, with your settings,")
-    envs = _wrap_vec_env(_make_vec_env(env, entry, flags.get("seed")), entry)
+    if not isinstance(env, str):
+        _check_given_env(env, options, entry, f"The entry `{name}`, with your settings,")
+    envs = _wrap_vec_env(env if isinstance(env, VecEnv) else _make_vec_env(env, entry, flags.get("seed")), entry)
     if settings.get("n_envs", envs.num_envs) != envs.num_envs:
         refuse("n_envs", settings["n_envs"], f"{envs.num_envs} for the environment that you gave (or give its id)")
     arguments = _arguments_for_model(entry)
@@ -94,25 +105,25 @@ def make_model(
     return on_best_device(partial(algorithm, env=envs, **arguments, **flags), device)
 
 
-def _record_of(env: gym.Env | VecEnv) -> EnvRecord:
-    record = EnvRecord()
-    record.adopt(DoubleDQN._wrap_env(env))
-    return record
+def _task_of(env: str | gym.Env | VecEnv, counts_wrappers: bool) -> tuple[str | None, Entry]:
+    """The id by which an entry is chosen, and the options with which the environment was made."""
+    if isinstance(env, str):
+        return find_spec(env).id, {}
+    found = describe_vector(env) if isinstance(env, VecEnv) else describe(usable_env(env, 0))  # type: ignore[arg-type]
+    is_altered = counts_wrappers and any(layer.kind in ("reward", "other") for layer in found.layers)
+    return None if is_altered else found.env_id, found.options
 
 
-def _check_given_env(env: object, record: EnvRecord, entry: Entry, subject: str) -> None:
+def _check_given_env(env: object, options: Entry, entry: Entry, subject: str) -> None:
     """Refuse those settings that could only be obeyed in making the environment."""
-    options = entry.get("env_kwargs", {})
-    if unmet := {name: value for name, value in options.items() if (record.env_kwargs or {}).get(name, ...) != value}:
+    if unmet := {name: value for name, value in entry.get("env_kwargs", {}).items() if options.get(name, ...) != value}:
         raise ValueError(f"{subject} needs an environment made with {unmet}. Make it so, or give its id instead.")
     for name in ("env_wrapper", "monitor_kwargs"):
         if entry.get(name) and isinstance(env, VecEnv):
-            raise ValueError(f"{subject} has a {name}, which a VecEnv cannot take. Give the id, or pass {name}=None.")
+            raise ValueError(f"{subject} sets {name}, which a VecEnv cannot take. Give the id, or pass {name}=None.")
 
 
-def _make_vec_env(env: str | gym.Env | VecEnv, entry: Entry, seed: int | None) -> VecEnv:
-    if isinstance(env, VecEnv):
-        return env
+def _make_vec_env(env: str | gym.Env, entry: Entry, seed: int | None) -> VecEnv:
     return make_vec_env(
         partial(find_spec(env).make, **entry.get("env_kwargs", {})) if isinstance(env, str) else lambda: env,
         n_envs=(entry.get("n_envs") or 1) if isinstance(env, str) else 1,
@@ -129,7 +140,7 @@ def _wrap_vec_env(envs: VecEnv, entry: Entry) -> VecEnv:
 
     wrapper: Any = get_wrapper_class(entry, "vec_env_wrapper")
     envs = envs if wrapper is None else wrapper(envs)
-    if (normalize := entry.get("normalize")) or normalize == {}:
+    if (normalize := entry.get("normalize")) not in (None, False):
         discount = {"gamma": entry["gamma"]} if "gamma" in entry else {}
         envs = VecNormalize(envs, **({} if normalize is True else normalize) | discount)
     return VecFrameStack(envs, entry["frame_stack"]) if entry.get("frame_stack") else envs

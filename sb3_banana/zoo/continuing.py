@@ -9,14 +9,14 @@ from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.ddqn.env_record import READABLE, RECORDED_ATTRIBUTES, EnvRecord
-from sb3_banana.ddqn.saving import read_settings, unpickle
+from sb3_banana.ddqn.saving import is_pickled, read_settings, unpickle
 from sb3_banana.masking import is_masked, masked
 from sb3_banana.records.plain_data import Missing, is_same_as_json, usable
+from sb3_banana.zoo.builder import scale_rewards_with_own_gamma
 from sb3_banana.zoo.config import ZOO_KEYS, merge, setting_names
 from sb3_banana.zoo.parsing import Entry, with_objects
 
 NETWORK_KEYS = ("policy", "policy_kwargs")  # Zoo never passes these to `load`
-SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 
 
 class SavedRun:
@@ -44,8 +44,9 @@ class SavedRun:
         """The run's entry with the user's ``changes``. Those to the environment are named here, the others later."""
         entry, self.changes = self._entry(default, algorithm), changes
         normalize = entry.get("normalize")
-        if self.config and self.folder.statistics and changes.get("normalize", normalize) != normalize:
-            raise ValueError(f"normalize cannot change under -i, because Zoo loads {self.folder.statistics} as it is.")
+        # A lone zip has the options spelled out, where a named file may only say True.
+        if normalize and (new := changes.get("normalize", normalize)) != normalize and (self.config or not new):
+            raise ValueError("normalize cannot change under -i, since the network has learned with these statistics.")
         changed = merge(entry, {name: value for name, value in changes.items() if name not in NETWORK_KEYS})
         _check_given(changed.get("env_kwargs", {}), "--env-kwargs")
         _check_given(changed, "-params")
@@ -72,7 +73,7 @@ class SavedRun:
             entry["policy"] = unpickle(self.settings, "policy_class").__name__
         for name in {*(self.config or setting_names(algorithm)), "n_envs", "algorithm_class"}:
             value = self.settings.get(name)
-            if value is not None and not _is_pickled(value):
+            if value is not None and not is_pickled(value):
                 entry[name] = value
         return entry | self._env_options(default) if records_env else entry
 
@@ -115,20 +116,18 @@ class SavedRun:
 
     def restore_normalization(self, model: BaseAlgorithm) -> None:
         """Use the zip's statistics. Those beside it may be missing, or of another moment."""
-        env = model.get_vec_normalize_env()
-        if env is not None and ("gamma" in self.changes or not self.folder.statistics):
-            env.gamma = model.gamma  # type: ignore[attr-defined]  # rewards are scaled by their discounted sum
-        if env is not None and self.normalizer:
+        if "gamma" in self.changes or not self.folder.statistics.is_file():
+            scale_rewards_with_own_gamma(model)
+        if self.normalizer and (env := model.get_vec_normalize_env()):
             self.normalizer.restore(env, only_statistics=True)
 
     def print_changed_settings(self, model: BaseAlgorithm) -> None:
         """Name each setting of the algorithm in which the loaded ``model`` differs from the zip."""
-        names = {*setting_names(type(model))} - {*NETWORK_KEYS}
-        for name in sorted(names & self.settings.keys() & vars(model).keys()):
-            if name in self.changes or not _is_pickled(self.settings[name]):  # two copies of an object may differ
-                _print_change(name, unpickle(self.settings, name), getattr(model, name))
-        for name in sorted(names & self.changes.keys() & vars(model).keys() - self.settings.keys()):
-            print(f"Continuing with a setting that the zip does not hold: {name} is {getattr(model, name)!r}")
+        for name in sorted(setting_names(type(model)) & vars(model).keys() - {*NETWORK_KEYS}):
+            if name in self.settings and (name in self.changes or not is_pickled(self.settings[name])):
+                _print_change(name, unpickle(self.settings, name), getattr(model, name))  # copies of objects may differ
+            elif name in self.changes:
+                print(f"Continuing with a setting that the zip does not hold: {name} is {getattr(model, name)!r}")
 
 
 def _check_given(values: Entry, flag: str) -> None:
@@ -149,13 +148,9 @@ def _unpickled(value: Any) -> Any:
     return value if isinstance(value, Missing) else usable(value, "An option of the environment", "", trust=True)
 
 
-def _is_pickled(value: Any) -> bool:
-    return isinstance(value, dict) and ":serialized:" in value
-
-
 def _format_setting(name: str, value: Any) -> str:
     if isinstance(value, TrainFreq):
         return f"every {value.frequency} {value.unit.value}s"
-    if name in SCHEDULES and callable(value):
+    if name.startswith(("learning_rate", "clip_range")) and callable(value):
         return repr(value(1.0)) if value(1.0) == value(0.0) else f"{value(1.0)} falling to {value(0.0)}"
     return repr(masked(value))

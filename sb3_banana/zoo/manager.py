@@ -11,28 +11,33 @@ from pathlib import Path
 from pprint import pprint
 from typing import Any
 
-import optuna
 from rl_zoo3 import exp_manager
-from rl_zoo3.callbacks import TrialEvalCallback
-from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
-from rl_zoo3.utils import ALGOS, get_callback_list
+from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback, ProgressBarCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
+from sb3_banana.agents.episodes import DEFAULT_MAX_STEPS
 from sb3_banana.agents.run_folder import RunFolder
+from sb3_banana.analysis.values import has_q_values
 from sb3_banana.checks import ALGORITHMS
 from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.ddqn.observations import ReadableObservation
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.masking import masked
-from sb3_banana.records.vector import env_attribute
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import config, saving
-from sb3_banana.zoo.builder import algorithm_of, on_best_device, wrap_single_env
+from sb3_banana.zoo.builder import (
+    algorithm_of,
+    on_best_device,
+    scale_rewards_with_own_gamma,
+    with_readable,
+    wrap_single_env,
+)
 from sb3_banana.zoo.continuing import SavedRun
-from sb3_banana.zoo.evaluations import record_values
+from sb3_banana.zoo.evaluations import RecordValues
 from sb3_banana.zoo.own_code import fingerprint_own_code
 from sb3_banana.zoo.parsing import Entry, parse_switches, parse_values, with_objects
 from sb3_banana.zoo.progress import Progress
@@ -56,6 +61,7 @@ class Manager(exp_manager.ExperimentManager):
 
     def read_hyperparameters(self) -> tuple[Entry, Entry]:
         """The settings that Zoo is to apply, and the whole entry. Its ``env_kwargs`` go to every environment."""
+        self.spec = find_spec(self.env_name.gym_id)
         base, is_named = ALGOS[self.algo], self._choose_file()
         name, entry = config.read_entry(self.config, self.env_name.gym_id)
         changes = self._changes_from_flags()
@@ -112,16 +118,17 @@ class Manager(exp_manager.ExperimentManager):
         own = parse_switches(self._eval_env_kwargs_args or {})
         own = own if self.saved_run is None else self.saved_run.eval_env_kwargs_with(own)
         self.args.eval_env_kwargs, self.eval_env_kwargs = own or None, self.env_kwargs | own
+        if self.spec.max_episode_steps is None and not self._is_atari:  # or a greedy episode might never end
+            self.eval_env_kwargs.setdefault("max_episode_steps", DEFAULT_MAX_STEPS)
 
     # Setting up
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, Entry] | None:
         """Zoo's steps, but with the user's own class on the best device. A refused run leaves no folder behind."""
-        find_spec(self.env_name.gym_id)
         sys.orig_argv[:] = masked(sys.orig_argv)  # Zoo copies it into command.txt and into a study
         settings, entry = self.read_hyperparameters()
         self._hyperparams, _, self.callbacks, self.vec_env_wrapper = self._preprocess_hyperparams(settings)
-        self.env_wrapper = partial(wrap_single_env, entry=entry)
+        self.env_wrapper = partial(wrap_single_env, entry=dict(entry))
         if self.algo in ALGORITHMS and self.vec_env_class is DummyVecEnv:
             self.vec_env_class = LeanVecEnv
         if self.optimize_hyperparameters and not self.continue_training:
@@ -136,23 +143,32 @@ class Manager(exp_manager.ExperimentManager):
             shutil.rmtree(self.save_path, ignore_errors=True)
             error.args = masked(error.args)  # Gymnasium's errors quote the environment's options
             raise
-        facts = {name: env_attribute(env, name) if self._is_our_env() else None for name in ("backend", "is_banana")}
+        is_our_env = str(self.spec.entry_point).startswith("sb3_banana.")
+        facts = {name: env.get_attr(name, 0)[0] if is_our_env else None for name in ("backend", "is_banana")}
         if facts["backend"] is not None and not isinstance(model, DoubleDQN):  # our own algorithms say this themselves
             print(f"Back end: {facts['backend']}")
         # args.yml is the only place where record_video looks for env_kwargs.
         facts |= {"env_kwargs": self.env_kwargs or None, "own_code": fingerprint_own_code()}
         self.args = Namespace(**masked(vars(self.args) | facts))
+        if env.env_is_wrapped(ReadableObservation)[0]:  # Zoo's other scripts know only the wrappers in config.yml
+            entry["env_wrapper"] = with_readable(entry)
         self._save_config(masked(entry))
         return model, masked(entry)
 
-    def _is_our_env(self) -> bool:
-        return self.entry_point(self.env_name.gym_id).startswith("sb3_banana.")
-
     def create_log_folder(self) -> None:
         """Give runs that start at the same moment a folder each."""
-        self.save_path = saving.claim_run_folder(self.save_path)
+        try:
+            self.folder.path.mkdir(parents=True)
+        except FileExistsError:
+            stem, _, number = self.save_path.rpartition("_")
+            self.save_path = f"{stem}_{int(number) + 1}"
+            return self.create_log_folder()
         self.params_path = f"{self.save_path}/{self.env_name}"
         super().create_log_folder()
+
+    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
+        """Zoo would add a second ``VecNormalize`` on finding the statistics of one that a ``vec_env_wrapper`` made."""
+        return super()._maybe_normalize(env, eval_env) if self.normalize else env
 
     def _make_model(self, env: VecEnv, entry: Entry) -> BaseAlgorithm:
         flags = {"env": env, "seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
@@ -161,7 +177,7 @@ class Manager(exp_manager.ExperimentManager):
         else:
             model = self._load_model(self.saved_run, flags | self._hyperparams, entry)
         if isinstance(model, DoubleDQN):
-            model.env_wrapper, model.algorithm_class = entry.get("env_wrapper"), entry.get("algorithm_class")
+            model.env_wrapper = entry.get("env_wrapper")
         return model
 
     def _load_model(self, saved: SavedRun, settings: Entry, entry: Entry) -> BaseAlgorithm:
@@ -191,7 +207,7 @@ class Manager(exp_manager.ExperimentManager):
         if self.algo == "ars" and self.n_envs > 1:  # it trains in processes of its own
             return super().learn(model)
         assert model.env is not None
-        progress, signals = self._add_callbacks(model.env)
+        progress, signals = self._add_callbacks(model)
         steps_before, start, has_ended = model.num_timesteps, time.monotonic(), False
         try:
             with suppress(KeyboardInterrupt), signals:  # as in Zoo, Ctrl-C is an ordinary way to end a run
@@ -216,15 +232,14 @@ class Manager(exp_manager.ExperimentManager):
                     is_cut_short = bool(signals.received) or not has_ended
                     print_summary(self, model, progress, time.monotonic() - start, is_cut_short)
 
-    def _add_callbacks(self, env: VecEnv) -> tuple[Progress, StopSignals]:
+    def _add_callbacks(self, model: BaseAlgorithm) -> tuple[Progress, StopSignals]:
         is_default_output = self.verbose == 1 and self.log_interval == -1  # or else SB3's tables, or silence
-        threshold = getattr(env_attribute(env, "spec"), "reward_threshold", None)
+        threshold = None if self.args.is_banana is False else self.spec.reward_threshold
         progress = Progress(threshold, replaces_tables=is_default_output, allows_bar=not self.show_progress)
         signals = StopSignals()
-        for evaluation in self.callbacks:
-            if isinstance(evaluation, EvalCallback) and is_default_output:
-                evaluation.verbose = 0
-        record_values(self.callbacks)
+        if self.callbacks and isinstance(evaluation := self.callbacks[-1], EvalCallback) and self.eval_freq > 0:
+            evaluation.verbose = int(not is_default_output)
+            evaluation.callback = RecordValues(evaluation, self.folder.values) if has_q_values(model) else None
         saver = saving.SaveAlongTheWay(self.folder, self.save_freq if self.save_replay_buffer else 0)
         self.callbacks += [saver, progress, ConvertCallback(lambda *_: not signals.received)]
         return progress, signals
@@ -248,7 +263,7 @@ class Manager(exp_manager.ExperimentManager):
     def save_trained_model(self, model: BaseAlgorithm) -> None:
         """Save once, though Zoo calls this again after ``learn``. Print nothing, since the terminal may be gone."""
         if not self.is_saved:
-            saving.save_model(model, self.folder.path_for_final_model, self.folder)
+            saving.save_model(model, self.folder.final_model, self.folder)
             self.is_saved = True
             if self.save_replay_buffer:
                 saving.save_replay_buffer(model, self.folder)
@@ -256,36 +271,15 @@ class Manager(exp_manager.ExperimentManager):
     # Searching
 
     def hyperparameters_optimization(self) -> None:
+        """Zoo's search. Its trials take their algorithm from Zoo's table, so ours stands there while they run."""
         self.storage = self.storage and StudyStorage(self.storage)  # type: ignore[assignment]
-        super().hyperparameters_optimization()
+        registered, ALGOS[self.algo] = ALGOS[self.algo], self._make_trial_model  # type: ignore[assignment]
+        try:
+            super().hyperparameters_optimization()
+        finally:
+            ALGOS[self.algo] = registered
 
-    def objective(self, trial: optuna.Trial) -> float:
-        """Zoo's trial, but with the user's own class on the best device."""
-        if self.algo not in ALGORITHMS:
-            return super().objective(trial)
-        settings = self._hyperparams | HYPERPARAMS_SAMPLER[self.algo](trial, self.n_actions, self.n_envs, {})
-        path = self.optimization_log_path and str(Path(self.optimization_log_path, f"trial_{trial.number}"))
-        with (
-            closing(self.create_envs(self.n_envs, no_log=True)) as env,
-            closing(self.create_envs(self.n_eval_envs, eval_env=True)) as eval_env,
-        ):
-            verbose = self.verbose if self.verbose >= 2 else 0
-            model = on_best_device(partial(self.algorithm, env=env, verbose=verbose, **settings), self.device)
-            if (normalizer := model.get_vec_normalize_env()) is not None:
-                normalizer.gamma = settings["gamma"]
-            evaluation = TrialEvalCallback(
-                eval_env,
-                trial,
-                n_eval_episodes=self.n_eval_episodes,
-                eval_freq=max(self.n_timesteps // self.n_evaluations // self.n_envs, 1),
-                deterministic=self.deterministic_eval,
-                best_model_save_path=path,
-                log_path=path,
-            )
-            try:
-                model.learn(self.n_timesteps, [*get_callback_list({"callback": self.specified_callbacks}), evaluation])
-            except ValueError as error:  # such as a loss that is no longer finite
-                raise optuna.TrialPruned(str(error)) from error
-        if evaluation.is_pruned:
-            raise optuna.TrialPruned
-        return evaluation.last_mean_reward
+    def _make_trial_model(self, device: str, **settings: Any) -> BaseAlgorithm:
+        model = on_best_device(partial(self.algorithm, **settings), device)
+        scale_rewards_with_own_gamma(model)
+        return model

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from importlib import import_module
 from numbers import Integral
 from typing import Any
 
@@ -71,7 +72,7 @@ def with_objects(entry: Entry) -> Entry:
     if isinstance(text := entry.get("replay_buffer_class"), str):
         built["replay_buffer_class"] = _zoo_names().get(text) or import_by_name("replay_buffer_class", text)
     for name, item in (built.get("policy_kwargs") or {}).items():
-        if name == "net_arch" and not _is_net_arch(item):
+        if name == "net_arch" and item is not None and (isinstance(item, int) or not _are_widths(item)):
             raise ValueError(f"net_arch must be a list of layer widths above 0, not {item!r}. {policy_advice(name)}")
         if name != "net_arch" and name in POLICY_EXAMPLES and not callable(item):
             built["policy_kwargs"][name] = _policy_class(name, str(item))
@@ -84,9 +85,7 @@ def policy_advice(name: str) -> str:
 
 def _zoo_names() -> dict[str, Any]:
     """What Zoo offers to a text that it evaluates, such as ``nn`` and ``HerReplayBuffer``."""
-    from rl_zoo3 import exp_manager
-
-    return dict(vars(exp_manager))
+    return dict(vars(import_module("rl_zoo3.exp_manager")))
 
 
 def _arguments(name: str, value: Any) -> Entry:
@@ -98,15 +97,9 @@ def _arguments(name: str, value: Any) -> Entry:
         refuse(name, value, "true, false, or " * (name == "normalize") + "`name: value` lines indented below it")
 
 
-def _is_net_arch(value: Any) -> bool:
-    if isinstance(value, dict):  # actor-critic policies take dict(pi=[...], vf=[...])
-        return all(map(_is_net_arch, value.values()))
-    if isinstance(value, list | tuple):
-        return all(_is_net_arch(item) if isinstance(item, dict) else _is_width(item) for item in value)
-    return value is None
-
-
-def _is_width(value: Any) -> bool:
+def _are_widths(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):  # actor-critic policies take dict(pi=[...], vf=[...])
+        return all(map(_are_widths, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Integral) and int(value) > 0
 
 

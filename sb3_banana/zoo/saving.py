@@ -3,8 +3,6 @@
 import json
 import pickle
 import time
-from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -18,28 +16,12 @@ from sb3_banana.files import atomic_write
 CHECKPOINT_SECONDS = 15
 
 
-def claim_run_folder(proposed: str) -> str:
-    """Make the folder ``NAME_N`` or, if another run has just taken it, the next free one. Return its path."""
-    stem, _, number = proposed.rpartition("_")
-    if not number.isdigit():  # with --uuid, the name is unique already
-        return proposed
-    Path(proposed).parent.mkdir(parents=True, exist_ok=True)
-    for folder in (f"{stem}_{number}" for number in count(int(number))):
-        with suppress(FileExistsError):
-            Path(folder).mkdir()
-            break
-    return folder
-
-
 def save_model(model: BaseAlgorithm, path: Path, folder: RunFolder) -> None:
     """Save the model and the statistics that ``-i`` loads with it. A kill leaves the previous files whole."""
     with atomic_write(path) as file:
         model.save(file)
-    if (normalizer := model.get_vec_normalize_env()) is not None and folder.config.get("normalize") not in (
-        None,
-        False,
-    ):
-        with atomic_write(folder.path_for_statistics) as file:
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        with atomic_write(folder.statistics) as file:
             pickle.dump(normalizer, file)
 
 

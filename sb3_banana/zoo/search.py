@@ -1,22 +1,19 @@
 """Search spaces and storage for Zoo's ``-optimize``.
 
-A sampler asks Optuna for a trial's parameters. Its converter turns them into the model's arguments, and is also what
+A sampler asks Optuna for a trial's parameters. ``convert`` turns them into the model's arguments, and is also what
 Zoo's ``--trial-id`` calls. Whatever is not sampled keeps its value from the YAML.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from optuna import Trial
-from optuna.storages import JournalStorage, get_storage
+from optuna.storages import JournalStorage, RDBStorage, get_storage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
 from sb3_banana.masking import MASK, masked
 
 Settings = dict[str, Any]
-Sampler = Callable[..., Settings]
-Converter = Callable[..., Settings]
 
 
 def _suggest_shared(trial: Trial, least_one_minus_gamma: float) -> None:
@@ -74,10 +71,7 @@ def sample_rainbow(trial: Trial, n_actions: int, n_envs: int, additional_args: S
     return _for_trial(trial)
 
 
-SEARCH_SPACES: dict[str, tuple[Sampler, Converter]] = {
-    "ddqn": (sample_ddqn, convert),
-    "rainbow": (sample_rainbow, convert),
-}
+SAMPLERS = {"ddqn": sample_ddqn, "rainbow": sample_rainbow}
 
 
 class StudyStorage:
@@ -92,7 +86,7 @@ class StudyStorage:
         if self._is_journal:
             Path(address).parent.mkdir(parents=True, exist_ok=True)
         journal = self._is_journal and JournalStorage(JournalFileBackend(address, JournalFileOpenLock(address)))
-        self._storage = get_storage(journal or address)
+        self._storage = get_storage(journal or RDBStorage(address))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._storage, name)

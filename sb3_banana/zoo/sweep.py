@@ -8,7 +8,7 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from ast import literal_eval
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -24,6 +24,7 @@ from sb3_banana.analysis.runs import read_run
 from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
 from sb3_banana.masking import masked
+from sb3_banana.progress import showing_progress
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import config, is_our_run
 from sb3_banana.zoo.own_code import edited_files
@@ -166,21 +167,11 @@ class Sweep:
             return 0.0
 
 
-def train_seeds(
-    sweep: Sweep,
-    seeds: Sequence[int],
-    jobs: int,
-    on_end: Callable[[int, str | None], None],
-    on_tick: Callable[[list[int]], None],
-) -> None:
-    """Keep ``jobs`` seeds training. No process outlives this call.
-
-    :param on_end: Gets a seed, and why it failed if it did.
-    :param on_tick: Gets the seeds that are training, twice a second.
-    """
+def train_seeds(sweep: Sweep, seeds: Sequence[int], jobs: int) -> None:
+    """Keep ``jobs`` seeds training, and say how each one ends. No process outlives this call."""
     waiting = list(reversed(seeds))
     running: dict[int, Popen[bytes]] = {}
-    with StopSignals() as signals:
+    with StopSignals() as signals, showing_progress(len(seeds), "Training") as bar:
         try:
             while (waiting or running) and not signals.received:
                 while waiting and len(running) < jobs:
@@ -189,10 +180,13 @@ def train_seeds(
                 time.sleep(_POLL_SECONDS)
                 for seed in [seed for seed, process in running.items() if process.poll() is not None]:
                     failure = sweep.conclude(seed, running.pop(seed).returncode)
-                    on_end(seed, failure)
+                    outcome = f"failed: {failure} (see {sweep.folder.output(seed)})" if failure else "done"
+                    print(f"Seed {seed} {outcome}", flush=True)
                     if failure and not RunFolder.all_below(sweep.folder.logs(seed)):
                         waiting.clear()  # Zoo refused the setting, and would do so for every seed
-                on_tick(list(running))
+                if not bar.disable:
+                    ended = len(seeds) - len(waiting) - len(running)
+                    bar.update(ended + sum(map(sweep.fraction_done, running)) - bar.n)
             # A terminal's Ctrl-C has reached the runs too. Ending them now could cut their saving short.
             deadline = time.monotonic() + _SAVING_SECONDS * (signal.SIGINT in signals.received)
             while time.monotonic() < deadline and any(process.poll() is None for process in running.values()):

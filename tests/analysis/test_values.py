@@ -2,15 +2,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_banana.agents.models import q_values
-from sb3_banana.analysis.values import ValueRecorder, discounted_returns, has_q_values, measure_values
-from sb3_banana.zoo.evaluations import record_values
+from sb3_banana.analysis.values import ValueRecorder, discounted_returns, measure_values
+from sb3_banana.zoo.evaluations import RecordValues
 from tests.analysis.samples import small_model
 
 
@@ -85,7 +83,7 @@ def evaluated_run(model, folder, recording):
     env.reset(seed=0)
     callbacks = [EvalCallback(env, n_eval_episodes=2, eval_freq=64, log_path=str(folder), verbose=0)]
     if recording:
-        record_values(callbacks)
+        callbacks[0].callback = RecordValues(callbacks[0], folder / "values.npz")
     model.learn(128, callbacks)
     with np.load(folder / "evaluations.npz") as saved:
         return th.nn.utils.parameters_to_vector(model.policy.parameters()), saved["results"]
@@ -99,9 +97,3 @@ def test_recording_at_each_evaluation_changes_neither_training_nor_the_evaluatio
     with np.load(tmp_path / "with" / "values.npz") as saved:
         assert saved["timesteps"].tolist() == [64, 128]
         assert saved["discounted_return"] == pytest.approx(expected)
-
-
-def test_an_agent_without_q_values_records_nothing(tmp_path):
-    model = PPO("MlpPolicy", make_vec_env("CartPole-v1"), n_steps=128, n_epochs=1)
-    evaluated_run(model, tmp_path, True)
-    assert not has_q_values(model) and not (tmp_path / "values.npz").exists()

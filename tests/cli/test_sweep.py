@@ -95,6 +95,23 @@ def test_a_folder_holds_one_setting(quick_zoo):
     assert "another setting: the conf" in cli("sweep", "-conf", conf).stderr
 
 
+def test_a_sweep_is_refused_once_the_users_class_has_been_edited():
+    source = "from sb3_banana import DoubleDQN\nclass Mine(DoubleDQN):\n    scale = 1\n"
+    Path("variant.py").write_text(source)
+    command = ["sweep", "--seeds", 1, "-n", 4, "--eval-freq", -1, "-params", "algorithm_class:'variant.Mine'"]
+    assert cli(*command).exit_code == 0
+    Path("variant.py").write_text("# Only a comment is new.\n" + source)
+    assert cli(*command).exit_code == 0
+    Path("variant.py").write_text(source.replace("1", "2"))
+    assert "variant.py has been edited" in cli(*command, "--seeds", "1-2").stderr
+
+
+def test_the_record_of_a_sweep_holds_no_password_and_still_matches(quick_zoo):
+    flags = ["--storage", "postgresql://me:hunter2@db/study", "--env-kwargs", "api_key:'hunter2'"]
+    assert cli("sweep", "--seeds", 1, *flags).exit_code == cli("sweep", "--seeds", 2, *flags).exit_code == 0
+    assert "hunter2" not in Path("logs/sweep/sweep.json").read_text() and flags[1] in quick_zoo.commands[2]
+
+
 def test_a_sweep_keeps_its_settings_when_the_default_yaml_is_retuned(quick_zoo, tmp_path, monkeypatch):
     monkeypatch.setattr(zoo_sweep.config, "PRESETS", tmp_path)
     Path("ddqn.yml").write_text("Banana-v0:\n  tau: 0.1\n")

@@ -1,7 +1,10 @@
 """Under ``-i``, the zip's settings and environment options win over the default YAML."""
 
+import json
+import pickle
 import shutil
 from pathlib import Path
+from zipfile import ZipFile
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +14,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_banana import DoubleDQN, Rainbow, make_env
 from sb3_banana.agents.run_folder import RunFolder
+from tests.ddqn.toys import Scripted
 from tests.zoo.conftest import HEAD
 
 UNUSUAL = HEAD + (
@@ -33,7 +37,7 @@ def test_nothing_changes_without_a_flag(train, zoo, capsys, algo, algorithm, is_
     assert changes(capsys) == []
     model = algorithm.load(second)
     assert (model.tau, model.lr_schedule(0.5), model.train_freq.frequency, model.n_envs) == (0.5, 0.005, 5, 2)
-    assert (model.num_timesteps, model.frame_stack, model.wrapper_names) == (40, 3, ["ClipReward"])
+    assert (model.num_timesteps, model.frame_stack, model.env_record.wrapper_names) == (40, 3, ["ClipReward"])
     assert model.env_kwargs == {"wall_friction": False, "bite_slowdown": False}
     config = RunFolder(second.parent).config
     assert config["tau"] == 0.5 and (is_alone or config == RunFolder(first.parent).config)
@@ -69,7 +73,7 @@ def test_normalization_goes_on_from_the_zips_statistics(train, is_alone):
     assert before != after and np.allclose(before["mean"], after["mean"], atol=0.1)
     assert np.allclose(before["var"], after["var"], rtol=0.05, atol=0.01)
     with pytest.raises(ValueError, match="normalize cannot change"):
-        train("-i", second, "-params", "normalize:False")
+        train("-i", "alone.zip" if is_alone else second, "-params", "normalize:False")
 
 
 @pytest.mark.parametrize(("start", "epsilon"), [(None, 0.5), (0.3, 0.3), (1.0, 1.0)])
@@ -84,12 +88,15 @@ def test_frames_that_a_vec_env_wrapper_stacks_are_not_stacked_twice(train):
     assert DoubleDQN.load(train(*QUICK, "-i", train(*QUICK, conf=conf))).observation_space.shape == (74,)
 
 
-def test_a_model_from_python_goes_on_and_the_log_names_the_wrapper_that_zoo_cannot_rebuild(train, capsys):
+def test_a_model_from_python_goes_on_once_its_wrapper_is_named(train):
     env = gym.wrappers.ClipReward(gym.make("Banana-v0", wall_friction=False), 0, 1)
     DoubleDQN("MlpPolicy", env, learning_rate=lambda _: 0.25).learn(4).save("mine.zip")
-    model = DoubleDQN.load(train(*QUICK, "-i", "mine.zip"))
+    with pytest.raises(ValueError, match=r"trained behind \S+ClipReward. Name that with -params env_wrapper"):
+        train(*QUICK, "-i", "mine.zip")
+    wrapper = "env_wrapper:{'gymnasium.wrappers.ClipReward': dict(min_reward=0, max_reward=1)}"
+    model = DoubleDQN.load(train(*QUICK, "-i", "mine.zip", "-params", wrapper))
     assert (model.lr_schedule(1), model.env_kwargs) == (0.25, {"wall_friction": False})
-    assert changes(capsys) == ["Continuing with a changed setting: wrapper_names was ['ClipReward'], and is now []"]
+    assert model.env_record.wrapper_names == ["ClipReward"]
 
 
 def test_the_back_end_that_the_run_chose_is_kept(train, monkeypatch):
@@ -131,3 +138,88 @@ def test_the_options_of_the_evaluation_environment_are_kept(train):
 def test_a_stock_algorithm_says_that_its_schedules_restart(train, capsys):
     train(*QUICK, "-i", train(*QUICK, algo="dqn"), algo="dqn")
     assert "DQN keeps its weights, but its step count and schedules restart" in capsys.readouterr().out
+
+
+def test_tensorboard_goes_into_a_new_folder_and_never_into_another_runs(train):
+    first = train(*QUICK, "-tb", "boards")
+    train(*QUICK, "-tb", "boards")
+    train(*QUICK, "-tb", "boards", "-i", first)
+    files = {folder.name: len(list(folder.iterdir())) for folder in Path("boards/Banana-v0").iterdir()}
+    assert files == {"DoubleDQN_1": 1, "DoubleDQN_2": 1, "DoubleDQN_3": 1}
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        (["replay_buffer_kwargs:dict(handle_timeout_termination=True)"], "handle_timeout_termination=False"),
+        (["optimize_memory_usage:True"], "optimize_memory_usage=False"),
+        (["noisy_sigma:0.1"], "noisy_sigma must be 0.5"),
+        (["policy_kwargs:dict(net_arch=[4])"], "cannot change under -i"),
+    ],
+)
+def test_what_the_saved_buffer_or_network_cannot_follow_is_refused(train, changed, message):
+    settings = ["n_steps:1", "prioritized:False", "noisy:True", "noisy_sigma:0.5", "buffer_size:100"]
+    settings += ["replay_buffer_kwargs:dict(handle_timeout_termination=False)"]
+    first = train(*QUICK, "--save-replay-buffer", "-params", *settings, algo="rainbow", conf=HEAD)
+    with pytest.raises(ValueError, match=message):
+        train(*QUICK, "-i", first, "-params", *changed, algo="rainbow")
+
+
+def test_beta_rises_from_a_new_priority_beta(train):
+    second = train(
+        "--eval-freq",
+        -1,
+        "-n",
+        5,
+        "-i",
+        train(*QUICK, algo="rainbow", conf=HEAD),
+        "-params",
+        "priority_beta:0.2",
+        algo="rainbow",
+    )
+    assert Rainbow.load(second)._current_beta() == pytest.approx(0.2 + 0.8 * 8 / 20)  # a rollout has four steps
+
+
+def statistics_of(path):
+    return pickle.loads(RunFolder(path.parent).statistics.read_bytes())
+
+
+def test_rewards_are_scaled_with_a_new_gamma_and_otherwise_with_the_saved_one(train):
+    first = train(*QUICK, conf=HEAD + "  normalize: {gamma: 0.9}\n")
+    assert statistics_of(train(*QUICK, "-i", first)).gamma == 0.9
+    assert statistics_of(train(*QUICK, "-i", first, "-params", "gamma:0.5")).gamma == 0.5
+
+
+def test_observations_that_a_vec_env_wrapper_normalizes_are_not_normalized_twice(train):
+    first = train(*QUICK, conf=HEAD + "  vec_env_wrapper: stable_baselines3.common.vec_env.VecNormalize\n")
+    second = train(*QUICK, "-n", 4, "-i", first)
+    assert [layer.short_name for layer in DoubleDQN.load(second).env_record.layers] == ["VecNormalize"]
+    assert statistics_of(second).obs_rms.count == pytest.approx(statistics_of(first).obs_rms.count + 5)
+
+
+class Errand(Scripted):
+    """Pays only if its options have the types that they were given."""
+
+    def __init__(self, goal=None, pay=None):
+        super().__init__(length=2, scores=[pay[1] if goal == (0, 3) else 0.0])
+
+
+@pytest.mark.parametrize("is_alone", [False, True], ids=["in its folder", "copied out"])
+def test_options_come_back_equal(train, scripted, capsys, is_alone):
+    scripted(Errand)
+    first = train("-n", 8, "--env-kwargs", "goal:(0,3)", "pay:{0:0,1:7}", env="Scripted-v0")
+    assert "Saved agent:    7.00" in capsys.readouterr().out
+    second = train(*QUICK, "-i", shutil.copy(first, "alone.zip") if is_alone else first, env="Scripted-v0")
+    assert set(load_results(second.parent).r) == {7} and changes(capsys) == []
+
+
+def test_the_run_folder_wins_over_an_old_zip_whose_options_json_has_altered(train, scripted):
+    scripted(Errand)
+    first = train(*QUICK, "--env-kwargs", "goal:(0,3)", "pay:{0:0,1:7}", env="Scripted-v0")
+    with ZipFile(first) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    altered = json.loads(members["data"]) | {"env_kwargs": {"goal": [0, 3], "pay": {"0": 0, "1": 7}}}
+    with ZipFile(first, "w") as archive:
+        for name, content in (members | {"data": json.dumps(altered)}).items():
+            archive.writestr(name, content)
+    assert set(load_results(train(*QUICK, "-i", first, env="Scripted-v0").parent).r) == {7}

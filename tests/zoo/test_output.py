@@ -95,11 +95,30 @@ def test_the_greedy_score_is_skipped_on_request_and_where_it_would_be_slow(outpu
     assert "would be slow" in rows(output())["Saved agent"]
 
 
-def test_an_agent_without_q_values_is_watched_with_enjoy(train, zoo, capsys):
-    train("-n", 8, algo="a2c", conf="Banana-v0: {policy: MlpPolicy, n_timesteps: 8}")
+def test_an_agent_without_q_values_is_scored_too(train, capsys):
+    train(
+        "-n",
+        8,
+        "--eval-freq",
+        8,
+        "--eval-episodes",
+        1,
+        algo="a2c",
+        conf="Banana-v0: {policy: MlpPolicy, n_timesteps: 8}",
+    )
     found = rows(capsys.readouterr().out)
-    assert "Evaluate" not in found and arguments_of(found["Watch"])[:2] == ["-m", "rl_zoo3.enjoy"]
-    zoo("enjoy", *arguments_of(found["Watch"])[2:], "-n", 1, "--no-render")
+    assert "mean of 2 greedy episodes" in found["Saved agent"]
+    assert [path.name for path in Path("logs").rglob("*.npz")] == ["evaluations.npz"]
+    assert cli(*arguments_of(found["Watch"])[2:], "-o", "a.gif", "--steps", 2).exit_code == 0
+
+
+def test_the_scores_are_the_tasks_own_behind_a_wrapper_that_scales_rewards(train, scripted, user_module, capsys):
+    user_module("import gymnasium\nclass Scaled(gymnasium.RewardWrapper):\n    def reward(self, r): return 100 * r")
+    sys.path.insert(0, str(Path.cwd()))  # as `python -m` has it
+    scripted(lambda: Scripted(2, [2.0]))
+    train("-n", 220, env="Scripted-v0", conf=CONF + "  env_wrapper: mine.Scaled\n")
+    found = rows(capsys.readouterr().out)
+    assert (found["Saved agent"][:5], found["Training score"][:5], found["Solved"][:7]) == ("2.00 ", "2.00 ", "not yet")
 
 
 def test_after_ctrl_c_the_suggested_command_finishes_the_run(output, scripted, zoo):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +13,8 @@ import torch as th
 from stable_baselines3 import DQN
 
 from sb3_banana import DoubleDQN
-from sb3_banana.zoo import signals
+from sb3_banana.ddqn.finite import NotFiniteError
+from sb3_banana.zoo import saving, signals
 from tests.ddqn.toys import Scripted
 from tests.systems import WINDOWS
 
@@ -165,3 +168,49 @@ def test_a_refused_run_leaves_no_folder_and_spares_the_earlier_ones(train):
     with pytest.raises((ValueError, SystemExit), match="gamma"):
         train("-n", 8, "-params", "gamma:2")
     assert list(Path("logs/ddqn").iterdir()) == [first.parent] and first.is_file()
+
+
+def test_a_killed_run_goes_on_from_the_rolling_checkpoint_which_a_good_end_removes(at_step_101, train, monkeypatch):
+    assert saving.CHECKPOINT_SECONDS <= 60
+    seconds = iter(range(10**6))  # a second passes whenever the clock is read, which is about once a step
+    monkeypatch.setattr(saving, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    at_step_101(lambda: shutil.copytree(RUN, "killed"), "-n", 104, "-params", "normalize:True")
+    assert [path.name for path in Path("killed").glob("*.zip")] == ["latest.zip"]
+    assert [path.name for path in RUN.glob("*.zip")] == ["Scripted-v0.zip"]
+    saved = DoubleDQN.load("killed/latest.zip")
+    assert 100 - saving.CHECKPOINT_SECONDS <= saved.num_timesteps <= 100
+    after = DoubleDQN.load(train("--eval-freq", -1, "-n", 8, "-i", "killed/latest.zip", env="Scripted-v0"))
+    assert after.num_timesteps == saved.num_timesteps + 8 and after.normalization is not None
+    assert after.exploration_rate <= saved.exploration_rate < 1
+
+
+@pytest.mark.parametrize("part", [0, 1], ids=["observation", "reward"])
+def test_a_nan_from_the_environment_leaves_files_that_continue(train, scripted, part):
+    class Poisoned(Scripted):
+        def step(self, action):
+            result = list(super().step(action))
+            result[part] *= np.nan if (self.episode, self.steps) == (20, 1) else 1
+            return tuple(result)
+
+    flags = ("--eval-freq", -1, "--save-replay-buffer")
+    scripted(Poisoned)
+    with pytest.raises(NotFiniteError, match="at step 101"):
+        train(*flags, env="Scripted-v0", conf=SMALL + "  normalize: true\n")
+    scripted(Scripted)
+    final = train(*flags, "-n", 40, "-i", RUN / "Scripted-v0.zip", env="Scripted-v0")
+    model = DoubleDQN.load(final)
+    model.load_replay_buffer(final.with_name("replay_buffer.pkl"))
+    assert model.num_timesteps == model.replay_buffer.size() == 140
+    assert all(weights.isfinite().all() for weights in model.q_net.parameters())
+
+
+def test_an_environment_whose_spec_cannot_be_pickled_trains_in_subprocesses(train):
+    flags = ("-n", 40, "--eval-freq", -1, "--vec-env", "subproc")
+    assert DoubleDQN.load(train(*flags, env="CartPoleNoVel-v1")).num_timesteps >= 40
+
+
+def test_an_evaluation_ends_on_a_task_without_a_time_limit(train, scripted, monkeypatch):
+    monkeypatch.setattr("sb3_banana.zoo.manager.DEFAULT_MAX_STEPS", 30)
+    scripted(lambda: Scripted(length=None))
+    train("-n", 40, "--eval-freq", 40, "--verbose", 0, env="Scripted-v0", conf=SMALL)
+    assert np.load(RUN / "evaluations.npz")["ep_lengths"].tolist() == [[30] * 5]

@@ -9,12 +9,11 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from sb3_banana import DoubleDQN, Rainbow
 from sb3_banana.zoo.config import PRESETS
-from sb3_banana.zoo.search import SEARCH_SPACES
+from sb3_banana.zoo.search import SAMPLERS, convert
 
 
 @pytest.mark.parametrize(("algo", "algorithm"), [("ddqn", DoubleDQN), ("rainbow", Rainbow)])
 def test_sampled_settings_are_accepted_on_top_of_the_yaml_and_can_be_rebuilt_from_a_trial(algo, algorithm):
-    sample, convert = SEARCH_SPACES[algo]
     entry = yaml.safe_load((PRESETS / f"{algo}.yml").read_text())["Banana-v0"]
     del entry["n_timesteps"]
     entry |= {
@@ -25,7 +24,7 @@ def test_sampled_settings_are_accepted_on_top_of_the_yaml_and_can_be_rebuilt_fro
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     for _ in range(12):
         trial = study.ask()
-        settings = sample(trial, 4, 1, {})
+        settings = SAMPLERS[algo](trial, 4, 1, {})
         assert convert(trial.params) | {"stop_when_solved": False} == settings
         model = algorithm(env=gym.make("Banana-v0"), **entry | settings | {"buffer_size": 200})
         assert model.target_update_interval is None

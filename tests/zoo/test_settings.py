@@ -1,5 +1,6 @@
 """How a run under Zoo gets its settings."""
 
+import pickle
 import re
 from functools import partial
 from pathlib import Path
@@ -100,6 +101,10 @@ def test_numbers_work_as_people_type_them(train, conf):
         (HEAD + "  exploration_decay:\n", "line 4: exploration_decay is empty"),
         (HEAD + "  tau: 0.1\n  tau: 0.2\n", "line 5: tau is given twice"),
         (HEAD + "tau: 0.1\n", "line 4: indent tau"),
+        (HEAD + "policy_kwargs:\n  net_arch: [8]\n", "line 4: indent policy_kwargs"),
+        (HEAD + "env_kwargs:\n  wall_friction: false\n", "line 4: indent env_kwargs"),
+        (HEAD + "normalize:\n  norm_obs: false\n", "line 4: indent normalize"),
+        (HEAD + "  normalize:\n    norm_obs: 'no'\n", "norm_obs under normalize must be True or False"),
         (HEAD + "\ttau: 0.1\n", "Indent with spaces"),
         (HEAD + "  learning_rte: 0.1\n", "no setting 'learning_rte'. Did you mean 'learning_rate'"),
         (HEAD + "  learning_rate: 0,001\n", "learning_rate must be a number.*'0,001'"),
@@ -198,3 +203,26 @@ def test_a_missing_package_is_named_with_its_install_command(train, monkeypatch,
     with pytest.raises(ModuleNotFoundError, match=f"pip install {package}$"):
         train(env=env_id)
     assert not Path("logs").exists()
+
+
+def test_a_quoted_false_is_false_wherever_it_stands(train):
+    conf = HEAD + (
+        "  detach_target: 'False'\n  normalize: 'False'\n  env_kwargs: {wall_friction: 'false'}\n"
+        "  replay_buffer_kwargs: {handle_timeout_termination: 'False'}\n"
+        "  policy_kwargs: dict(optimizer_kwargs=dict(amsgrad='False'))\n"
+    )
+    model = DoubleDQN.load(train("-n", 4, "--eval-freq", -1, "--env-kwargs", "bite_slowdown:'False'", conf=conf))
+    assert (model.detach_target, model.normalization) == (False, None)
+    assert model.env_kwargs == {"wall_friction": False, "bite_slowdown": False}
+    assert model.replay_buffer.handle_timeout_termination is model.policy.optimizer.defaults["amsgrad"] is False
+    path = train("-n", 4, "--eval-freq", -1, conf=HEAD + "  normalize: {norm_obs: 'False'}\n")
+    assert pickle.loads((path.parent / "Banana-v0/vecnormalize.pkl").read_bytes()).norm_obs is False
+
+
+def test_the_main_command_runs_with_zoo_installed_from_a_clone(train, monkeypatch, tmp_path, capsys):
+    """A clone keeps its YAML files beside the package, and Zoo tells the two layouts apart by its own file's place."""
+    (tmp_path / "clone/hyperparams").mkdir(parents=True)
+    monkeypatch.setattr("rl_zoo3.exp_manager.__file__", str(tmp_path / "clone/rl_zoo3/exp_manager.py"))
+    first = train("-n", 8, "--eval-freq", -1, "-params", "tau:0.5")
+    assert f"Loading hyperparameters from: {PRESETS / 'ddqn.yml'}" in capsys.readouterr().out
+    assert DoubleDQN.load(train("-n", 8, "--eval-freq", -1, "-i", first)).tau == 0.5
