@@ -19,6 +19,7 @@ from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import EnvRecord, describe_space
 from sb3_banana.ddqn.observations import readable
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
+from sb3_banana.masking import masked
 from sb3_banana.records.layers import (
     MACHINE_OPTIONS,
     OBSERVERS,
@@ -29,7 +30,7 @@ from sb3_banana.records.layers import (
     describe_vector,
     layers_in,
 )
-from sb3_banana.records.plain_data import TRUST_ADVICE, is_same_as_json, usable
+from sb3_banana.records.plain_data import TRUST_ADVICE, is_same, is_same_as_json, usable
 from sb3_banana.records.vector import VectorWrapped
 from sb3_banana.suites import find_spec
 
@@ -74,7 +75,7 @@ def rebuild_env(agent: Agent, env_id: str | None, given: dict[str, Any], to_eval
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
         advice = " If a module of yours registers it, name that with --gym-packages, or import it in Python."
         is_unknown = isinstance(error, gym.error.UnregisteredEnv)
-        raise ValueError(f"Cannot make {env_id}: {error}{advice * is_unknown}") from error
+        raise ValueError(f"Cannot make {env_id}: {masked(str(error))}{advice * is_unknown}") from error
     try:
         return _check_fit(_add_layers(env, record), env_id, agent)
     except BaseException:
@@ -131,7 +132,7 @@ def _add_layers(env: gym.Env, record: EnvRecord) -> gym.Env:
         return env
     env = TaskScore(env)
     for layer in named:
-        env = _wrap(env, layer, record.is_trusted)
+        env = _wrap(env, layer, record.is_trusted, is_named=True)
     present, recorded = describe(env).layers, list(record.layers)
     for own in present:
         layer = next((x for x in recorded if x.short_name == own.short_name), Layer(own.name))
@@ -141,9 +142,7 @@ def _add_layers(env: gym.Env, record: EnvRecord) -> gym.Env:
         recorded = [x for x in recorded if x is not layer]
         _restore(own, layer)
     for layer in (x for x in recorded if x.kind != "task"):
-        inner, env = env, _wrap(env, layer, record.is_trusted)
-        if getattr(env, "env", None) is not inner:
-            raise _cannot_rebuild(layer, "it adds other wrappers beneath itself")
+        env = _wrap(env, layer, record.is_trusted, is_named=False)
         _restore(Layer.of(env), layer)
     return env
 
@@ -163,7 +162,7 @@ def _restore(own: Layer, saved: Layer) -> None:
         own.wrapper.update_running_mean = False
 
 
-def _wrap(env: gym.Env, layer: Layer, trust: bool) -> gym.Env:
+def _wrap(env: gym.Env, layer: Layer, trust: bool, is_named: bool) -> gym.Env:
     """A file may name anything, so without ``trust`` only a wrapper class is called."""
     if layer.arguments is None:
         raise _cannot_rebuild(layer, "the file holds only its name")
@@ -181,9 +180,18 @@ def _wrap(env: gym.Env, layer: Layer, trust: bool) -> gym.Env:
     what, advice = "The argument {} of the wrapper " + layer.short_name, f"{_NOTATION_ADVICE} {OWN_ENV_ADVICE}"
     arguments = {name: usable(value, what.format(name), advice, trust) for name, value in layer.arguments.items()}
     try:
-        return VectorWrapped(env, partial(maker, **arguments)) if layer.kind == "vector" else maker(env, **arguments)
-    except (TypeError, AssertionError) as error:
-        raise _cannot_rebuild(layer, str(error).rstrip(".")) from error
+        outer = VectorWrapped(env, partial(maker, **arguments)) if layer.kind == "vector" else maker(env, **arguments)
+    except Exception as error:  # the wrapper's own code may raise anything
+        raise _cannot_rebuild(layer, repr(error)) from error
+    if is_named:
+        return outer
+    # The arguments were read from the wrapper's attributes. That was right only if they arrive there unchanged.
+    kept = Layer.of(outer).arguments or {}
+    if changed := [name for name in arguments.keys() & kept.keys() if not is_same(arguments[name], kept[name])]:
+        raise _cannot_rebuild(layer, f"it changes its argument {changed[0]} before it keeps it")
+    if outer.env is not env:
+        raise _cannot_rebuild(layer, "it adds other wrappers beneath itself")
+    return outer
 
 
 def _cannot_rebuild(layer: Layer, reason: str) -> ValueError:

@@ -2,12 +2,10 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
@@ -16,7 +14,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.records.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, usable
+from sb3_banana.records.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, is_same, usable
 from sb3_banana.records.vector import VectorWrapped, ask, wrappers_of
 
 # On our own environments, these say how and where one runs, which belongs to the machine and not to the model.
@@ -81,7 +79,7 @@ class Layer:
 
     @property
     def numbers(self) -> Numbers:
-        """The wrapper's attributes that are numbers or small arrays, and its running statistics, as they are now."""
+        """The wrapper's attributes that are numbers or small arrays or lists of them, and its running statistics."""
         if self.wrapper is None:
             return self.saved_numbers
         return {path: deepcopy(holder[path[-1]]) for path, holder in _find_numbers(vars(self.wrapper))}
@@ -99,7 +97,7 @@ def layers_in(notation: Any, kind: Any, trust: bool) -> list[Layer]:
     """The wrappers that an ``env_wrapper`` or a ``vec_env_wrapper`` names, in the notation of Zoo's YAML."""
     notation, layers = usable(notation, "The model's env_wrapper", OWN_ENV_ADVICE, trust) or [], []
     for entry in notation if isinstance(notation, list) else [notation]:
-        for name, arguments in entry.items() if isinstance(entry, dict) else [(entry, {})]:
+        for name, arguments in (entry if isinstance(entry, dict) else {entry: {}}).items():
             text = name if isinstance(name, str) else f"{name.__module__}.{name.__qualname__}"
             layers.append(Layer(text, kind, arguments, maker=None if isinstance(name, str) else name))
     return layers
@@ -126,7 +124,8 @@ def describe(env: gym.Env) -> Description:
     layers = [Layer.of(x, is_task=index >= added) for index, x in reversed(list(enumerate(chain))) if _is_layer(x)]
 
     is_ours = isinstance(env.unwrapped, BananaEnv)
-    left_out = {*(MACHINE_OPTIONS if is_ours else ()), *_registered_objects(spec.kwargs, registered.kwargs)}
+    left_out = {name for name, value in spec.kwargs.items() if _is_registered_object(name, value, registered)}
+    left_out.update(MACHINE_OPTIONS if is_ours else ())
     if is_ours or env.render_mode != "rgb_array" or all(layer.kind != "other" for layer in layers):
         left_out.add("render_mode")  # or else a wrapper may make its observations from the pictures
     options = {name: value for name, value in spec.kwargs.items() if name not in left_out}
@@ -173,18 +172,14 @@ def _names(description: Description) -> list[str]:
 
 def _keep_common(mine: dict[str, Any], theirs: dict[str, Any]) -> None:
     for name in mine.keys() | theirs.keys():
-        if repr(encode(name, mine.get(name))) != repr(encode(name, theirs.get(name))):  # == would fail on arrays
+        if not is_same(mine.get(name, ...), theirs.get(name, ...)):
             mine[name] = Missing("it differed between the environments of the run")
 
 
-def _registered_objects(options: dict[str, Any], registered: dict[str, Any]) -> Iterator[str]:
-    """The options that a file cannot simply hold, and that the registration will supply again."""
-    for name in options.keys() & registered.keys():
-        with suppress(Exception):  # not everything can be pickled
-            # gym.make copies what is registered, and most objects differ from their copies under ==.
-            pickles = {cloudpickle.dumps(deepcopy(value)) for value in (options[name], registered[name])}
-            if len(pickles) == 1 and repr(encode(name, options[name])) != repr(options[name]):
-                yield name
+def _is_registered_object(name: str, value: Any, registered: EnvSpec) -> bool:
+    """Whether JSON cannot hold an option, and the registration will supply it again."""
+    is_registered = name in registered.kwargs and is_same(value, registered.kwargs[name])
+    return is_registered and repr(encode(name, value)) != repr(value)
 
 
 def _snapshot(options: dict[str, Any]) -> dict[str, Any]:
@@ -202,7 +197,7 @@ def _arguments(wrapper: Any) -> dict[str, Any]:
     if isinstance(wrapper, vec_env.VecFrameStack):
         known |= {"n_stack": wrapper.stacked_obs.n_stack, "channels_order": _channels_order(wrapper.stacked_obs)}
     unknown = Missing("the wrapper neither keeps it in an attribute of that name nor uses RecordConstructorArgs")
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for name, parameter in list(inspect.signature(type(wrapper).__init__).parameters.items())[2:]:  # after self and env
         if parameter.kind == parameter.VAR_KEYWORD and "saved_kwargs" in attributes:
             arguments |= attributes["saved_kwargs"]
@@ -235,4 +230,5 @@ def _is_statistics(value: Any) -> bool:
 
 def _is_numeric(value: Any) -> bool:
     is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-    return is_array or type(value) in (bool, int, float)
+    items = value if type(value) in (list, tuple) and value else [value]
+    return is_array or all(type(item) in (bool, int, float) for item in items)

@@ -8,6 +8,7 @@ import io
 import json
 import pickle
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,13 @@ def encode_all(options: dict[str, Any] | None) -> Any:
 
 def decode_all(options: dict[str, Any] | None) -> Any:
     return options and {name: decode(name, data) for name, data in options.items()}
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """In place of ``==``, which fails on arrays and tells an object from its copy."""
+    with suppress(Exception):  # not everything can be pickled
+        return cloudpickle.dumps(deepcopy(first)) == cloudpickle.dumps(deepcopy(second)) or bool(first == second)
+    return first is second
 
 
 def is_same_as_json(value: Any, original: Any) -> bool:

@@ -90,7 +90,7 @@ class SavedRun:
         return {name: value for name, value in options.items() if value}
 
     def _normalize_options(self) -> Entry | None:
-        arguments = self.normalizer and self.normalizer.arguments
+        arguments = self.normalizer.arguments if self.normalizer else None
         if arguments and "norm_reward" not in arguments:
             print(
                 "The zip does not say whether rewards were normalized too. They will be, unless you pass "

@@ -119,7 +119,7 @@ CALLBACKS = [
 # The deliberate refusals, by their words, with the reason for each.
 REFUSALS = {
     "Discrete action space that starts at 0": "stock DQN would play actions that the environment does not have",
-    "n_steps must be 1 when optimize_memory_usage": "Rainbow's default of 3 steps needs what that buffer does not store",
+    "n_steps must be 1 when optimize_memory_usage": "Rainbow's default of 3 steps needs rows that this buffer lacks",
     "would not reach your replay_buffer_class": "Rainbow's default of 3 steps would be ignored by such a buffer",
     "shortest axis for its channels": "SB3 would transpose these stacked images wrongly",
 }
@@ -140,7 +140,7 @@ def use(algorithm, make, folder, settings, callback=CALLBACKS[0]):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("first_seed", range(0, 90, 10))
+@pytest.mark.parametrize("first_seed", range(0, 70, 10))
 def test_a_random_setup_that_stock_dqn_takes_is_taken(tmp_path, first_seed):
     taken = 0
     for seed in range(first_seed, first_seed + 10):

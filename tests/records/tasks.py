@@ -96,11 +96,11 @@ class Times(gym.RewardWrapper):
 
 
 class Shifted(gym.ObservationWrapper):
-    """Draws its shift when it is made, and keeps the inverse of its argument."""
+    """Draws its shift when it is made."""
 
     def __init__(self, env, scale):
         super().__init__(env)
-        self.scale, self.shift = 1 / scale, np.random.default_rng().normal()
+        self.scale, self.shift = scale, [np.random.default_rng().normal()]
 
     def observation(self, observation):
         return np.float32(observation * self.scale + self.shift)

@@ -112,6 +112,26 @@ def test_a_wrapper_that_cannot_be_rebuilt_leaves_two_ways_to_play():
         evaluate(model, env=env, goal=1)
 
 
+class Reversing(gym.Wrapper):
+    def __init__(self, env, order):
+        super().__init__(env)
+        self.order = order[::-1]
+
+
+class Composite(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(Times(env, 2))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "reason"), [(lambda env: Reversing(env, "ab"), "changes its argument order"), (Composite, "adds other")]
+)
+def test_a_wrapper_that_would_come_out_differently_is_refused(wrap, reason):
+    saved(wrap(gym.make("Echo-v0")))
+    with pytest.raises(ValueError, match=reason):
+        make_env("model.zip")
+
+
 def test_environments_that_differ_are_not_taken_for_the_first():
     saved(DummyVecEnv([lambda: gym.make("Echo-v0", size=1), lambda: gym.make("Echo-v0", size=2)]))
     with pytest.raises(ValueError, match=r"size .* differed"):
