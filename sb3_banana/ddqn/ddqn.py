@@ -362,6 +362,7 @@ class DoubleDQN(DQN):
     ) -> RolloutReturn:
         """Step the environments until an update is due. Callbacks read the local variables, under SB3's names."""
         run, check_finite = self._run, finite.StepCheck(self._vec_normalize_env)
+        self._duties.uses_our_loop = True
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
         self._engine.refresh_for_acting()
@@ -426,6 +427,11 @@ class DoubleDQN(DQN):
 
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
+        if not self._duties.uses_our_loop and (self.exploration_decay or self.exploration_hold > 1):
+            raise ValueError(
+                "exploration_decay and exploration_hold would have no effect with a collect_rollouts of your own. Let "
+                "it call ours, or set exploration_decay=None for SB3's linear schedule, and exploration_hold=1."
+            )
         self._epsilon.follow_schedule(self.num_timesteps, self._run.length, self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self._epsilon.value)
         self._n_calls += 1
@@ -601,6 +607,7 @@ class DoubleDQN(DQN):
             owner.restore(vars(self))
         self._follow_settings()
         self._setup_lr_schedule()
+        self.uses_masks = self.mask_source is not None and masks.has_mask(self.observation_space, self.action_space)
         self._adopt_env()
         self.set_random_seed(self.seed)
         # A saved model may have been loaded only to play, so for it a buffer that is too large is no error yet.
@@ -608,7 +615,6 @@ class DoubleDQN(DQN):
             self._ensure_buffer()
         self.policy = self._make_policy().to(self.device)
         self._create_aliases()
-        self.uses_masks = self.mask_source is not None and masks.has_mask(self.observation_space, self.action_space)
         equip(self.policy, self.scaling, self.uses_masks)
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])
@@ -686,9 +692,14 @@ class DoubleDQN(DQN):
             return
         if (env := self.env_record.adopt(self.env)) is not self.env:
             self.env, self._vec_normalize_env, self._last_obs = env, unwrap_vec_normalize(env), None
-        self.observation_fields = env_attribute(env, "observation_fields") or self.observation_fields
         if self.mirror:
             buffers.stacked_frames(env)  # refuses frames that SB3 reads sideways, which no symmetry would fit
+        if self.uses_masks:
+            masks.check_not_normalized(self._vec_normalize_env)
+        if self.observation_fields is None and (fields := env_attribute(env, "observation_fields")):
+            self.observation_fields = fields
+            if text := env_attribute(env, "left_out"):
+                print(f"Leaving out of the observations, as text: {', '.join(text)}")
         self._mirror = find_mirror(env, self.mirror) if self.mirror else None
         if isinstance(self.replay_buffer, HerReplayBuffer):  # it asks the environment for rewards
             self.replay_buffer.env = env

@@ -10,6 +10,7 @@ class Duties:
 
     def __init__(self, undone: dict[str, str] | None = None) -> None:
         self.undone = undone or {}
+        self.uses_our_loop = False
         self.trainings = 0
         self.weights: list[float] = []
 

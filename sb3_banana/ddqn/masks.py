@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_banana.ddqn.observations import MASK
 from sb3_banana.fused.layout import ILLEGAL
@@ -18,6 +19,13 @@ def has_mask(space: spaces.Space, actions: spaces.Discrete) -> bool:
     """Stacked frames hold several masks end to end, of which the last one counts."""
     shape = space[MASK].shape if isinstance(space, spaces.Dict) and MASK in space.spaces else None
     return shape is not None and len(shape) == 1 and shape[0] % int(actions.n) == 0
+
+
+def check_not_normalized(normalizer: VecNormalize | None) -> None:
+    if normalizer is not None and normalizer.norm_obs and MASK in (normalizer.norm_obs_keys or ()):
+        raise ValueError(
+            f"VecNormalize would change the {MASK}. Leave that key out of its norm_obs_keys, or use scaling=True instead."
+        )
 
 
 def legal_actions(observation: Any, n_actions: Any) -> Any:

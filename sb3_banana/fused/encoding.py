@@ -54,21 +54,15 @@ class Encoder:
         """Fill ``rows`` from the observations at ``places``, which count through all the leading axes."""
         for key, n_values, start, choices, divisor in self.fields:
             values = observations[key] if isinstance(observations, dict) else observations
-            _encode(values.reshape(-1, n_values), places, rows, start, choices, divisor)
+            values = values.reshape(-1, n_values)
+            if values.dtype.char in "eg":  # Numba has no half or extended precision
+                _encode(values[places].astype(np.float32), np.arange(len(places)), rows, start, choices, divisor)
+            else:
+                _encode(values, places, rows, start, choices, divisor)
 
 
 def parts_of(space: spaces.Space) -> dict[Any, spaces.Space]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
-
-
-def can_encode(space: spaces.Space) -> bool:
-    """Numba has no half or extended precision, and SB3 encodes only a flat MultiDiscrete."""
-    return all(
-        part.dtype is not None
-        and (part.dtype.kind in "biu" or part.dtype in (np.float32, np.float64))
-        and not (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1)
-        for part in parts_of(space).values()
-    )
 
 
 @compiled

@@ -12,7 +12,7 @@ import torch as th
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 from sb3_banana.fused.definitions import alteration, holders
-from sb3_banana.fused.encoding import Encoder, can_encode, parts_of
+from sb3_banana.fused.encoding import Encoder, parts_of
 from sb3_banana.fused.layout import Layers, Layout, describe, is_plain_tensor
 
 ACTING, SAMPLING, LOSS, OPTIMIZER, TARGET_UPDATE = PARTS = (
@@ -113,8 +113,6 @@ class _Inspection:
             yield "fused=False"
         if numba.config.DISABLE_JIT:
             yield "NUMBA_DISABLE_JIT is set"
-        if not can_encode(self.model.observation_space):
-            yield "the observations have a number type that Numba lacks"
         if any(isinstance(module, th.nn.modules.conv._ConvNd) for module in self.model.q_net.modules()):
             yield "the network has convolutions"  # beside them, the twins would gain little
         devices = {self.model.device, *(parameter.device for parameter in self.model.policy.parameters())}

@@ -1,0 +1,149 @@
+"""How well the ``default`` entries learn tasks with no tuning, beside SB3's algorithms with their own defaults.
+
+python -m benchmarks.untuned [twelve] [ablation] [own] [--agents ...] [--tasks ...] [--seeds ...]
+
+It needs ``pip install ".[bench]"``. Finished runs in the folder are reused, so it can be stopped and started again, or
+be split over several terminals. A share is the part of the way from a task's poor score to its good one.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium.wrappers import FilterObservation, FlattenObservation
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import DQN, PPO
+
+from benchmarks.common import describe_machine, print_table, run_parts
+from benchmarks.own_tasks import Harbour, Scheduler, Shop, TicTacToe
+from benchmarks.untuned_tasks import TWELVE, Task
+from sb3_banana import DoubleDQN, make_model
+
+STEPS = 100_000
+EPISODES, OWN_EPISODES, FIRST_EPISODE_SEED = 100, 1000, 1_000_000
+OWN = {task.__name__: task for task in (Shop, Harbour, Scheduler, TicTacToe)}
+OURS: dict[str, dict[str, Any]] = {
+    "ddqn": {},
+    "rainbow": {"algo": "rainbow"},
+    "no-scaling": {"scaling": False},
+    "no-decay": {"weight_decay": 0},
+    "no-hold": {"exploration_hold": 1},
+    "no-gap-penalty": {"gap_penalty": 0},
+    "one-step": {"n_steps": 1},
+}
+STOCK: dict[str, Any] = {"DQN": DQN, "PPO": PPO, "MaskablePPO": MaskablePPO}
+
+
+def flattened(make: Callable[[], gym.Env]) -> gym.Env:
+    """SB3's own algorithms cannot read MiniGrid's text, nor its small image."""
+    env = make()
+    has_text = isinstance(env.observation_space, gym.spaces.Dict) and "mission" in env.observation_space.spaces
+    return FlattenObservation(FilterObservation(env, ["image", "direction"]) if has_text else env)
+
+
+def mean_score(make: Callable[[], gym.Env], act: Callable[[list, list[Any]], Any], episodes: int) -> float:
+    """Play the same seeded episodes for every agent, side by side. ``act`` gets the observations and the envs."""
+    envs = [make() for _ in range(episodes)]
+    playing = {env: env.reset(seed=FIRST_EPISODE_SEED + index)[0] for index, env in enumerate(envs)}
+    total = 0.0
+    while playing:
+        for env, action in zip(list(playing), act(list(playing.values()), list(playing)), strict=True):
+            playing[env], reward, terminated, truncated, _ = env.step(int(action))
+            total += float(reward)
+            if terminated or truncated:
+                del playing[env]
+    return total / episodes
+
+
+def greedy(model: Any, observations: list, envs: list[Any]) -> Any:
+    first = observations[0]
+    batch = {key: np.array([each[key] for each in observations]) for key in first} if isinstance(first, dict) else None
+    takes_masks = model.uses_masks if isinstance(model, DoubleDQN) else isinstance(model, MaskablePPO)
+    masks = {"action_masks": np.array([env.unwrapped.action_masks() for env in envs])} if takes_masks else {}
+    return model.predict(batch or np.array(observations), deterministic=True, **masks)[0]
+
+
+@cache
+def task_named(name: str) -> Task:
+    """For our own tasks, the poor score is that of random legal actions, and the good one that of the best."""
+    if name in TWELVE:
+        return TWELVE[name]
+    generator = np.random.default_rng(0)
+
+    def random_action(env: Any) -> int:
+        return generator.choice(np.flatnonzero(env.action_masks()) if hasattr(env, "action_masks") else env.action_space.n)
+
+    choices = (random_action, OWN[name].best_action)  # type: ignore[attr-defined]
+    scores = (mean_score(OWN[name], lambda _, envs, act=act: map(act, envs), OWN_EPISODES) for act in choices)  # type: ignore[misc]
+    return Task(OWN[name], *scores)
+
+
+def result(folder: Path, name: str, agent: str, seed: int) -> dict[str, float]:
+    """The greedy score after training, and the processor time of making the model and training it."""
+    file = folder / f"{name}-{agent}-{seed}.json"
+    if not file.exists():
+        make = task_named(name).make if agent in OURS else partial(flattened, task_named(name).make)
+        start, model = time.process_time(), None
+        if agent in OURS:  # a task in a wrapper gets the default entry, even if it has one of its own
+            model = make_model(gym.Wrapper(make()), seed=seed, **OURS[agent]).learn(STEPS)
+        else:
+            model = STOCK[agent]("MlpPolicy", make(), seed=seed, device="cpu").learn(STEPS)
+        seconds = time.process_time() - start
+        score = mean_score(make, partial(greedy, model), OWN_EPISODES if name in OWN else EPISODES)
+        file.write_text(json.dumps({"score": score, "seconds": seconds}), encoding="utf-8")
+    return dict(json.loads(file.read_bytes()))
+
+
+def print_shares(args: argparse.Namespace, names: list[str], agents: list[str], repeated: list[str]) -> None:
+    """:param repeated: The agents that run on all seeds. The others run on the first."""
+    names, agents, columns = args.tasks or names, args.agents or agents, []
+    for agent in agents:
+        seeds = args.seeds if agent in repeated else args.seeds[:1]
+        masked = [name for name in names if name in OWN and hasattr(OWN[name], "action_masks")]
+        kinds = {name: "MaskablePPO" if agent == "PPO" and name in masked else agent for name in names}
+        runs = [[result(args.folder, name, kind, seed) for seed in seeds] for name, kind in kinds.items()]
+        shares = np.array([[task_named(n).share(run["score"]) for run in row] for n, row in zip(names, runs, strict=True)])
+        seconds = np.mean([run["seconds"] for row in runs for run in row])
+        cells = [", ".join(f"{share:.2f}" for share in row) for row in shares]
+        columns.append([*cells, f"**{shares.mean():.2f}**", f"{seconds:.0f} s"])
+    first = [[name, f"{task_named(name).poor:.6g}", f"{task_named(name).good:.6g}"] for name in names]
+    first += [["**Mean**", "", ""], ["CPU time of a run", "", ""]]
+    print(f"Seeds {', '.join(map(str, args.seeds))}, or only the first. PPO is MaskablePPO on tasks with masks.")
+    print_table(["Task", "Poor", "Good", *agents], [[*row, *cells] for row, *cells in zip(first, *columns, strict=True)])
+
+
+def twelve(args: argparse.Namespace) -> None:
+    print_shares(args, list(TWELVE), ["ddqn", "rainbow", "DQN", "PPO"], repeated=["ddqn"])
+
+
+def ablation(args: argparse.Namespace) -> None:
+    print_shares(args, list(TWELVE), [agent for agent in OURS if agent != "rainbow"], repeated=[])
+
+
+def own(args: argparse.Namespace) -> None:
+    print_shares(args, list(OWN), ["ddqn", "PPO"], repeated=["ddqn"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--agents", nargs="+", choices=[*OURS, "DQN", "PPO"])
+    parser.add_argument("--tasks", nargs="+", choices=[*TWELVE, *OWN])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13], help="tuning saw those from 100")
+    parser.add_argument("--folder", type=Path, default=Path("runs/untuned"))
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    th.set_num_threads(1)
+    print(describe_machine("sb3-contrib", "minatar", "minigrid"))
+    run_parts({"twelve": twelve, "ablation": ablation, "own": own}, args.parts, args)
+
+
+if __name__ == "__main__":
+    main()

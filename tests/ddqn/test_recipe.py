@@ -1,0 +1,108 @@
+"""The mechanisms of the ``default`` entry: scaling, weight decay and held random actions."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation, TransformReward
+
+from sb3_banana import DoubleDQN, Rainbow
+from sb3_banana.ddqn import decay, scaling
+from sb3_banana.ddqn.exploration import RandomActions
+from tests.ddqn.toys import Scripted, assert_paths_agree, assert_same_state
+
+SMALL = {"learning_starts": 100, "batch_size": 16, "buffer_size": 2000, "seed": 0, "policy_kwargs": {"net_arch": [16]}}
+
+
+def cartpole(factor=1.0, reward=1.0):
+    env = TransformObservation(gym.make("CartPole-v1"), lambda x: x * factor, spaces.Box(-np.inf, np.inf, (4,)))
+    return TransformReward(env, lambda r: r * reward)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_with_scaling_the_units_of_a_task_change_only_those_of_its_q_values(fused):
+    small, large = (
+        DoubleDQN("auto", cartpole(size, size), scaling=True, fused=fused, **SMALL | {"learning_starts": 299}).learn(500)
+        for size in (2.0**-20, 2.0**-10)
+    )
+    assert_same_state(small, large)
+    x = th.tensor([[0.1, 0.2, 0.0, -0.1]])
+    th.testing.assert_close(small.q_net(x * 2.0**-20) * 2.0**20, large.q_net(x * 2.0**-10) * 2.0**10)
+
+
+@pytest.mark.parametrize("settings", [{"weight_decay": "adaptive"}, {"weight_decay": 2, "detach_target": False}])
+def test_both_paths_learn_alike(settings):
+    fast, slow = (
+        DoubleDQN("auto", cartpole(100, 1000), scaling=True, gap_penalty=0.5, fused=fused, **settings, **SMALL).learn(600)
+        for fused in (True, False)
+    )
+    assert_paths_agree(fast, slow)
+    assert fast.q_net.unit.item() == 1000
+
+
+def test_inputs_are_centred_and_scaled_but_flags_are_left_alone():
+    inputs = th.tensor([[0.0, 7.0, 10.0, 100.0], [1.0, 7.0, 12.0, 300.0], [0.0, 7.0, 14.0, 500.0]])
+    centre, factor = scaling.input_scales(inputs, th.zeros(4), th.ones(4))
+    assert centre.tolist() == [0, 7, 12, 300]
+    assert factor.tolist() == pytest.approx([1, 1, 1 / 2, 1 / 200])
+    # Only the third column outgrows its scale.
+    centre, factor = scaling.input_scales(inputs * th.tensor([1, 1, 10, 2]), centre, factor)
+    assert centre.tolist() == [0, 7, 120, 300]
+    assert factor.tolist() == pytest.approx([1, 1, 1 / 20, 1 / 200])
+
+
+def test_a_late_large_reward_changes_the_unit_but_no_q_value():
+    model = DoubleDQN("auto", Scripted(), scaling=True, **SMALL)
+    networks, x = [model.q_net, model.q_net_target], th.tensor([[0.0, 1.0]])
+    before = model.q_net(x)
+    with th.no_grad():
+        scaling.fit_scales(networks, [network.q_net[-1] for network in networks], x.repeat(2, 1), th.tensor([0, -3e4, 1e4]))
+    assert model.q_net.unit.item() == model.q_net_target.unit.item() == 2e4
+    th.testing.assert_close(model.q_net(x), before)
+
+
+@pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])
+def test_the_scales_are_saved_with_the_model_and_with_its_policy(cls, tmp_path):
+    model = cls("auto", cartpole(100, 1000), scaling=True, weight_decay="adaptive", **SMALL).learn(200)
+    model.save(tmp_path / "model")
+    model.policy.save(tmp_path / "policy")
+    loaded, x = cls.load(tmp_path / "model"), 100 * th.randn(3, 4)
+    for network in (loaded.q_net, model.policy_class.load(tmp_path / "policy").q_net):
+        assert th.equal(network(x), model.q_net(x))
+    assert loaded._decay.rate == model._decay.rate != decay.FIRST
+    with pytest.raises(ValueError, match="scaling must be True, which the saved network was built for"):
+        cls.load(tmp_path / "model", scaling=False)
+
+
+def test_weight_decay_is_that_of_adamw():
+    adamw = {"net_arch": [16], "optimizer_class": th.optim.AdamW, "optimizer_kwargs": {"weight_decay": 3}}
+    ours = DoubleDQN("auto", cartpole(), weight_decay=3, **SMALL).learn(200)
+    assert_same_state(ours, DoubleDQN("auto", cartpole(), **SMALL | {"policy_kwargs": adamw}).learn(200), exactly=True)
+    with pytest.raises(ValueError, match="no weight decay of its own"):
+        DoubleDQN("auto", cartpole(), weight_decay=3, **SMALL | {"policy_kwargs": adamw}).learn(1)
+
+
+def test_the_adaptive_decay_rises_only_while_new_transitions_surprise_the_network():
+    owner, optimizer = decay.WeightDecay(), th.optim.Adam([th.zeros(1, requires_grad=True)])
+    owner.follow("adaptive", optimizer)
+    for new_error, steps in ((2.0, 1), (2.0, 2), (1.0, 1)):
+        owner.adapt(new_error, 1.0, optimizer)
+        assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(decay.FIRST * decay.STEP**steps)
+    owner.follow(0, optimizer)
+    assert optimizer.param_groups[0]["weight_decay"] == 0
+
+
+def test_holds_have_the_lengths_of_a_zeta_distribution():
+    np.random.seed(0)
+    explorer, draws = RandomActions(), iter(range(10**6))
+    actions = [explorer.explore(np.zeros(1, int), None, lambda _: next(draws), None, 10)[0] for _ in range(20_000)]
+    shares = np.bincount(np.bincount(actions)) / (actions[-1] + 1)
+    assert len(shares) == 11
+    assert shares[1:4] == pytest.approx(6 / np.pi**2 / np.array([1, 4, 9]), abs=0.015)
+
+
+def test_a_hold_ends_with_its_episode():
+    model = DoubleDQN("auto", Scripted(length=1), exploration_hold=100, **SMALL).learn(40)
+    assert model._random_actions.holds == {}
+    assert 10 < np.count_nonzero(np.diff(model.replay_buffer.actions[:40].ravel())) < 30
