@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from copy import copy
+from itertools import compress
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -59,6 +60,7 @@ SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")
 # The target network plays once it has moved this many times 1 / tau, so that its lag is a small part of the run.
 MATURE_TARGET = 20
 REVIEW_SIZE = 256  # transitions
+SB3_STORE = DQN._store_transition  # as it is before any patch
 
 
 class DoubleDQN(DQN):
@@ -375,7 +377,8 @@ class DoubleDQN(DQN):
 
             # 2. Step the environments. One whose episode ends is reset, and leaves its last observation in its info.
             new_obs, rewards, dones, infos = env.step(actions)
-            ended = [info for info, done in zip(infos, dones.tolist(), strict=True) if done]
+            is_over = dones.tolist()
+            ended = list(compress(infos, is_over))
             check_finite(self.num_timesteps + env.num_envs, new_obs, rewards, ended)
             self.num_timesteps += env.num_envs
             if self.uses_masks:
@@ -390,9 +393,9 @@ class DoubleDQN(DQN):
             self._update_info_buffer(infos, dones)
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
             run.count_step(len(ended))
-            self._epsilon.decay_per_episode(dones.tolist())
+            self._epsilon.decay_per_episode(is_over)
             if ended:
-                self._random_actions.end_episodes(dones.tolist())
+                self._random_actions.end_episodes(is_over)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
 
@@ -420,10 +423,23 @@ class DoubleDQN(DQN):
             actions, _ = self.predict(self._last_obs, deterministic=False)  # type: ignore[arg-type]
         return actions, actions
 
-    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
         if not getattr(replay_buffer, "handle_timeout_termination", True):  # add() would leave an old flag in the row
             replay_buffer.timeouts[replay_buffer.pos] = 0
-        super()._store_transition(replay_buffer, *args, **kwargs)
+        store: Any = super()._store_transition
+        if True in dones.tolist() or self._vec_normalize_env is not None or store.__func__ is not SB3_STORE:
+            store(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        else:  # there is no last or raw observation to put in, so SB3's slow copy can be spared
+            self._last_original_obs, self._last_obs = self._last_obs, new_obs
+            replay_buffer.add(self._last_original_obs, new_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
 
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
@@ -467,11 +483,13 @@ class DoubleDQN(DQN):
         """
         if observation is not self._last_obs or action_masks is not None:
             observation = as_model_sees(observation, action_masks, self.observation_fields, self.uses_masks)
-        plays_online = self._is_exploring or self.playing_net is self.q_net
-        with nullcontext() if plays_online else playing_with(self.policy, self.q_net_target):
-            if deterministic:
-                return self.policy.predict(observation, state, episode_start, deterministic=True)
+        if self._is_exploring and not deterministic:
             actions = self._greedy_actions(observation)
+        else:
+            with playing_with(self.policy, self.q_net if self._is_exploring else self.playing_net):
+                if deterministic:
+                    return self.policy.predict(observation, state, episode_start, deterministic=True)
+                actions = self._greedy_actions(observation)
         return self._explore(actions, observation, self._epsilon.value), state
 
     @twinned

@@ -8,7 +8,7 @@ from sb3_banana.owners import Owner
 
 Decay = float | Literal["adaptive"]
 FIRST, LOWEST, HIGHEST = 0.01, 0.001, 1.0
-STEP = 1.06  # what one review multiplies or divides the rate by
+STEP = 1.15  # what one review multiplies or divides the rate by
 MEMORIZING = 1.15  # the ratio of the error on new transitions to that on old ones above which the rate rises
 
 

@@ -15,8 +15,7 @@ class NotFiniteError(ValueError):
 def is_finite(values: Any) -> bool:
     if isinstance(values, dict):
         return all(map(is_finite, values.values()))
-    # The sum of squares is the quicker test, but it can overflow.
-    return values is None or math.isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
+    return values is None or b"\0" not in np.isfinite(values).tobytes()  # several times as fast as all()
 
 
 def check_loss(loss: float, step: int) -> float:
@@ -42,10 +41,12 @@ class StepCheck:
         """:param ended: The infos of the episodes that have ended."""
         if self.normalizer is not None:  # it would clip an infinite value
             observations, rewards = self.normalizer.old_obs, None if rewards is None else self.normalizer.old_reward
-        last_observations = (info.get("terminal_observation") for info in ended)
-        if not is_finite(observations) or (ended and not all(map(is_finite, last_observations))):
+        if not is_finite(observations):
             self._stop("an observation", step)
-        if rewards is not None and not all(map(math.isfinite, rewards.tolist())):
+        for info in ended:
+            if not is_finite(info.get("terminal_observation")):
+                self._stop("an observation", step)
+        if rewards is not None and not math.isfinite(sum(rewards.tolist())):
             self._stop("a reward", step)
         if self.normalizer is not None:
             self.sound_statistics = _statistics(self.normalizer)

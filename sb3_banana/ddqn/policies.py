@@ -88,7 +88,11 @@ def equip(policy: Any, scaled: bool, masked: bool) -> None:
 def playing_with(policy: DQNPolicy, network: QNetwork) -> Iterator[None]:
     """Let ``policy`` play with ``network`` for a moment, through whatever a user has overridden in the policy."""
     with _SWAPPING:
-        own, policy.q_net = policy.q_net, network
+        own = policy.q_net
+        if network is own:
+            yield
+            return
+        policy.q_net = network
         try:
             yield
         finally:

@@ -7,8 +7,9 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_banana.owners import Owner
 
+STEP = TrainFrequencyUnit.STEP
 MOST_REFILL_STEPS = 10_000
-REVIEW_INTERVAL = 400  # environment steps and gradient steps, counted together
+REVIEW_INTERVAL = 750  # environment steps and gradient steps, counted together
 
 
 class Run(Owner):
@@ -34,7 +35,7 @@ class Run(Owner):
 
     def is_update_due(self, train_freq: TrainFreq, step: int) -> bool:
         """Whether the rollout is complete. While the buffer is being refilled, the next one starts instead."""
-        if (self.steps if train_freq.unit is TrainFrequencyUnit.STEP else self.episodes) < train_freq.frequency:
+        if (self.steps if train_freq.unit is STEP else self.episodes) < train_freq.frequency:
             return False
         if step < self.refilled_at:
             self.start_rollout()

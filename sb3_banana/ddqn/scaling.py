@@ -41,13 +41,14 @@ def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tup
 
     Flags and one-hot values are left alone. A column that never varies is only centred.
     """
-    is_flag = ((inputs == 0) | (inputs == 1)).all(dim=0)
-    is_outgrown = ((inputs - centre) * factor).abs().amax(dim=0) > OUTGROWN * FARTHEST_INPUT
-    is_due = is_outgrown | ((factor == 1) & ~is_flag)
-    mean = inputs.double().mean(dim=0).float()
-    spread = th.maximum(inputs.std(dim=0), (inputs - mean).abs().amax(dim=0) / FARTHEST_INPUT)
-    varies = inputs.amax(dim=0) > inputs.amin(dim=0)
-    return th.where(is_due, mean, centre), th.where(is_due & varies, 1 / spread, factor)
+    lowest, highest = inputs.amin(dim=0), inputs.amax(dim=0)
+    is_outgrown = th.maximum(highest - centre, centre - lowest) * factor > OUTGROWN * FARTHEST_INPUT
+    is_flag = (inputs * (1 - inputs)).abs().amax(dim=0) == 0
+    due = (is_outgrown | ((factor == 1) & ~is_flag)).nonzero().ravel()
+    mean = inputs[:, due].double().mean(dim=0).float()
+    offsets = inputs[:, due] - mean
+    spread = th.maximum(offsets.square().mean(dim=0).sqrt(), offsets.abs().amax(dim=0) / FARTHEST_INPUT)
+    return centre.index_copy(0, due, mean), factor.index_copy(0, due, th.where(spread > 0, 1 / spread, factor[due]))
 
 
 def value_unit(rewards: th.Tensor, unit: float) -> float:

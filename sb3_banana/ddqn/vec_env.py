@@ -9,6 +9,8 @@ from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_banana.fused.definitions import alteration
 
+IMMUTABLE = {bool, int, float, str}
+
 
 class LeanVecEnv(DummyVecEnv):
     """``DummyVecEnv``, whose ``deepcopy`` of an observation or an info takes longer than a step of the simulator."""
@@ -30,8 +32,11 @@ class LeanVecEnv(DummyVecEnv):
             if terminated or truncated:
                 info["terminal_observation"] = observation
                 observation, self.reset_infos[index] = env.reset()
-            self._save_obs(index, observation)
-            infos.append(info.copy() if len(info) == 1 else deepcopy(info))  # a lone entry is the flag set above
+            if None in self.buf_obs:
+                self.buf_obs[None][index] = observation  # type: ignore[index]
+            else:
+                self._save_obs(index, observation)
+            infos.append(info.copy() if IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info))
         return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> VecEnvObs:

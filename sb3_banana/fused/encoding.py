@@ -28,7 +28,7 @@ class Encoder:
 
     def __init__(self, space: spaces.Space, normalize_images: bool) -> None:
         self.fields: list[Field] = []
-        self.width = 0
+        self.width, self.is_vector = 0, isinstance(space, spaces.Box) and len(space.shape) == 1
         part: Any
         for key, part in parts_of(space).items():
             is_one_hot = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
@@ -49,6 +49,13 @@ class Encoder:
             if not isinstance(tensor, th.Tensor) or tensor.requires_grad or tensor.numel() != count * field.n_values:
                 return None
         return {key: tensor.numpy() for key, tensor in tensors.items()}
+
+    def rows_of(self, observations: Any, rows: np.ndarray) -> np.ndarray:
+        """A batch of observations, encoded into ``rows`` unless it consists of such rows already."""
+        if self.is_vector and observations.dtype == rows.dtype and observations.shape == rows.shape:
+            return np.ascontiguousarray(observations)
+        self.encode(observations, np.arange(len(rows)), rows)
+        return rows
 
     def encode(self, observations: Any, places: np.ndarray, rows: np.ndarray) -> None:
         """Fill ``rows`` from the observations at ``places``, which count through all the leading axes."""

@@ -103,10 +103,12 @@ def loss_and_gradient(
 def _outputs(network: Network, role: int, observations: np.ndarray, gaussians: np.ndarray) -> tuple[np.ndarray, Tape]:
     """The pass of the online or the target network, with the twin of ``scale_inputs``."""
     layers, tables, n_actions, _, _, _, centre, factor = network
-    inputs = np.empty_like(observations) if len(centre) else observations
-    for row in range(len(inputs)):
-        for column in range(len(centre)):
-            inputs[row, column] = (observations[row, column] - centre[column]) * factor[column]
+    inputs = observations
+    if len(centre) and (centre.any() or (factor != 1).any()):  # a wide board of flags would take long to copy
+        inputs = np.empty_like(observations)
+        for row in range(len(inputs)):
+            for column in range(len(centre)):
+                inputs[row, column] = (observations[row, column] - centre[column]) * factor[column]
     return forward(layers, tables[role], inputs, gaussians, n_actions)
 
 

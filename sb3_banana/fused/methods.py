@@ -53,7 +53,7 @@ class CompiledMethods:
             self.network: Any = np.array(layers), self.tables, int(model.action_space.n), mask_end, *shared
             gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
             self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
-            self.envs, self.env_rows = np.arange(model.n_envs), np.empty((model.n_envs, self.encoder.width), np.float32)
+            self.env_rows = np.empty((model.n_envs, self.encoder.width), np.float32)
             # One for each size, and with or without weights. Making them anew for every update would take longer.
             self.kept_batch = cache(lambda size, _: batches.empty_batch(size, self.encoder.width))
             self.indices: np.ndarray | None = None  # of the newest batch, if it was drawn by priority
@@ -85,9 +85,8 @@ class CompiledMethods:
             return self._defined("_greedy_actions")(model, observation)
         if self.draws:
             self._draw_noise(0)
-        actions = np.empty(len(self.envs), np.int64)
-        self.encoder.encode(observation, self.envs, self.env_rows)
-        losses.greedy_actions(self.network, self.env_rows, self.gaussians, actions)
+        actions = np.empty(len(self.env_rows), np.int64)
+        losses.greedy_actions(self.network, self.encoder.rows_of(observation, self.env_rows), self.gaussians, actions)
         return actions
 
     def _sample(self, batch_size: int) -> Any:

@@ -56,9 +56,13 @@ def _entries(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     columns, values = np.empty(inputs.size, np.uint32), np.empty(inputs.size, np.float32)
     ends, count = np.zeros(len(inputs) + 1, np.uint32), 0
     for row in range(len(inputs)):
-        for column in range(inputs.shape[1]):
-            if inputs[row, column] != 0:
-                columns[count], values[count] = column, inputs[row, column]
-                count += 1
+        source, bits = inputs[row], inputs[row].view(np.uint32)
+        for start in range(0, len(source), 8):  # most groups of eight hold nothing, which is quick to see
+            first, found = np.uint64(min(start, len(source) - 8)), np.uint32(0)
+            for offset in range(8):
+                found |= bits[first + np.uint64(offset)]
+            for column in range(start, min(start + 8, len(source)) if found else 0):
+                columns[count], values[count] = column, source[column]
+                count += source[column] != 0
         ends[row + 1] = count
     return columns, values, ends

@@ -45,11 +45,11 @@ def test_inputs_are_centred_and_scaled_but_flags_are_left_alone():
     inputs = th.tensor([[0.0, 7.0, 10.0, 100.0], [1.0, 7.0, 12.0, 300.0], [0.0, 7.0, 14.0, 500.0]])
     centre, factor = scaling.input_scales(inputs, th.zeros(4), th.ones(4))
     assert centre.tolist() == [0, 7, 12, 300]
-    assert factor.tolist() == pytest.approx([1, 1, 1 / 2, 1 / 200])
+    assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 2, 1.5**0.5 / 200])
     # Only the third column outgrows its scale.
     centre, factor = scaling.input_scales(inputs * th.tensor([1, 1, 10, 2]), centre, factor)
     assert centre.tolist() == [0, 7, 120, 300]
-    assert factor.tolist() == pytest.approx([1, 1, 1 / 20, 1 / 200])
+    assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 20, 1.5**0.5 / 200])
 
 
 def test_a_late_large_reward_changes_the_unit_but_no_q_value():
