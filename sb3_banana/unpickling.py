@@ -70,6 +70,7 @@ def _plain_dtype(code: str, *flags: bool) -> np.dtype:
 _CLASSES = (
     *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple, spaces.Text),
     *(OrderedDict, deque, range, complex, type(Path()), TrainFreq, TrainFrequencyUnit, VecNormalize, RunningMeanStd),
+    *(np.float16, np.float32, np.float64, np.int8, np.int16, np.int32, np.int64, np.uint8, np.bool_),
 )
 _LISTED: dict[str, Any] = {f"{cls.__module__}.{cls.__name__}": cls for cls in _CLASSES} | {
     "numpy.dtype": _plain_dtype,

@@ -42,7 +42,9 @@ def plain_layers(model: BaseAlgorithm) -> list[nn.Linear] | None:
     if not isinstance(stack, nn.Sequential):
         return None
     layers = [layer for layer in stack if type(layer) is nn.Linear]
-    is_all = len(network.state_dict()) == 2 * len(layers) and layers[-1].out_features == model.action_space.n
+    is_all = len(network.state_dict()) == 2 * len(layers) and layers[-1].out_features == spaces.flatdim(
+        model.action_space
+    )
     return layers if is_all else None
 
 

@@ -58,7 +58,7 @@ class Normalizer(nn.Module):
 
     def forward(self, observation: Any) -> Any:
         parts = dict(observation) if isinstance(observation, dict) else {"": observation}
-        clip, epsilon = self.normalization.get("clip_obs"), self.normalization.get("epsilon")
+        clip, epsilon = self.normalization.get("clip_obs", np.inf), self.normalization.get("epsilon", 0)
         for key, moments in self.normalization["statistics"].items():
             value, mean, deviation = parts[key], np.array(moments["mean"]), np.sqrt(np.add(moments["var"], epsilon))
             if isinstance(value, th.Tensor):  # in double precision, as VecNormalize computes

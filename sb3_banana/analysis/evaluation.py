@@ -121,9 +121,9 @@ def _evaluate_agent(
     progress_bar: bool,
     agent: Agent,
 ) -> Evaluation:
-    if values and not has_q_values(agent):
+    recorder = ValueRecorder(agent) if values and has_q_values(agent) else None
+    if values and recorder is None:
         raise ValueError("Value estimates need a DQN-like SB3 model. An older zip must not use VecNormalize.")
-    recorder = ValueRecorder(agent) if values else None
     draws = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # players take 31 bits
     with ExitStack() as stack:
         first = stack.enter_context(make(agent))

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard, cast
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
+from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
@@ -46,10 +47,11 @@ def discounted_returns(rewards: ArrayLike, gamma: float, truncated: bool = False
     return returns
 
 
-def has_q_values(agent: Any) -> bool:
+def has_q_values(agent: object) -> TypeGuard[BaseAlgorithm]:
     """Whether the agent has Q-values that can be compared with rewards, which needs the scale of those."""
-    has_network = isinstance(agent, BaseAlgorithm) and playing_network(agent) is not None
-    return has_network and record_of(agent).reward_scale is not None
+    if not isinstance(agent, BaseAlgorithm) or playing_network(agent) is None:
+        return False
+    return record_of(agent).reward_scale is not None
 
 
 @dataclass
@@ -63,7 +65,7 @@ class ValueRecorder:
     """Watches a model play. Give it each step with ``add``, or pass it to ``evaluate_policy`` as the callback."""
 
     def __init__(self, model: BaseAlgorithm) -> None:
-        self.model: Any = model  # DQN and QR-DQN have no common class with what is read here
+        self.model = cast(DQN, model)  # QR-DQN has the same settings
         self._playing: dict[Hashable, _Episode] = defaultdict(_Episode)
         self._states, self._value_sum, self._return_sum = 0, 0.0, 0.0
 

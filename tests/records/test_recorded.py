@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import yaml
 from gymnasium import wrappers
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -302,3 +303,21 @@ def test_a_model_that_learned_without_masks_is_given_none():
     saved(env := gym.make("Echo-v0"))
     env.unwrapped.action_masks = lambda: [True, False]
     assert evaluate("model.zip", 1, env=env).scores == evaluate("model.zip", 1).scores
+
+
+def test_maskable_ppo_explores_among_legal_actions_only():
+    """The environment fails on an illegal action."""
+    env = wrappers.FlattenObservation(gym.make("Shelves-v0"))
+    assert len(evaluate(MaskablePPO("MlpPolicy", env), 3, epsilon=0.5).scores) == 3
+
+
+def test_zoo_continues_a_scripts_zip_on_its_own_task_or_says_what_it_needs(zoo):
+    saved(Times(gym.make("Echo-v0", goal=(0, 3), api_key="hunter2"), 2))
+    command = ["train", "--algo", "ddqn", "--env", "Echo-v0", "-i", "model.zip", "-n", 8, "--eval-freq", -1]
+    with pytest.raises((ValueError, SystemExit), match="--env-kwargs api_key:VALUE"):
+        zoo(*command)
+    command += ["--env-kwargs", "api_key:'hunter2'"]
+    with pytest.raises((ValueError, SystemExit), match=r"behind tests\.records\.tasks\.Times"):
+        zoo(*command)
+    zoo(*command, "-params", f"env_wrapper:{[{f'{TASKS}.Times': {'factor': 2}}]}")
+    assert make_env("logs", api_key="new").unwrapped.options == {"goal": (0, 3), "api_key": "new"}

@@ -20,6 +20,7 @@ PLAIN = {
     "walls": {(1, 2)},
     "grid": np.eye(2, dtype=np.int8),
     "rate": np.float32(0.1),
+    "dtype": np.float32,
     "most": float("inf"),
     "data": Path("a/b"),
     "timeout": 5,
