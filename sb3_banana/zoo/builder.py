@@ -153,7 +153,7 @@ def _arguments_for_model(entry: Entry) -> Entry:
     if isinstance(rate := entry.get("learning_rate"), str):
         arguments["learning_rate"] = linear_schedule(rate.removeprefix("lin_"))
     if isinstance(policy := entry["policy"], str) and "." in policy:
-        arguments["policy"] = class_by_name("policy", policy, BasePolicy)  # type: ignore[type-abstract]
+        arguments["policy"] = class_by_name("policy", policy, BasePolicy)
     return arguments
 
 

@@ -85,7 +85,9 @@ def _read_yaml(path: Path) -> dict[str, yaml.Node]:
         raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML. Indent with spaces, and write `name: value`.\n{error}") from None
-    entries = _children(path, root) if isinstance(root, yaml.MappingNode) else {}
+    if not isinstance(root, yaml.MappingNode):
+        return {}
+    entries = _children(path, root)
     for name, node in entries.items():
         is_setting = name.endswith("kwargs") or name in (*ZOO_KEYS, *POLICY_EXAMPLES)
         has_anchor = text.startswith("&", node.start_mark.index)  # it is there to be used in the entries

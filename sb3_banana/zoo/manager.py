@@ -27,6 +27,7 @@ from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.observations import ReadableObservation
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.masking import masked
+from sb3_banana.records.vector import is_wrapped
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import config, saving
 from sb3_banana.zoo.builder import (
@@ -150,7 +151,7 @@ class Manager(exp_manager.ExperimentManager):
         # args.yml is the only place where record_video looks for env_kwargs.
         facts |= {"env_kwargs": self.env_kwargs or None, "own_code": fingerprint_own_code()}
         self.args = Namespace(**masked(vars(self.args) | facts))
-        if env.env_is_wrapped(ReadableObservation)[0]:  # Zoo's other scripts know only the wrappers in config.yml
+        if is_wrapped(env, ReadableObservation):  # Zoo's other scripts know only the wrappers in config.yml
             entry["env_wrapper"] = with_readable(entry)
         self._save_config(masked(entry))
         return model, masked(entry)
@@ -171,7 +172,7 @@ class Manager(exp_manager.ExperimentManager):
         return super()._maybe_normalize(env, eval_env) if self.normalize else env
 
     def _make_model(self, env: VecEnv, entry: Entry) -> BaseAlgorithm:
-        flags = {"env": env, "seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
+        flags: Entry = {"env": env, "seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
         if self.saved_run is None:
             model = on_best_device(partial(self.algorithm, **flags, **self._hyperparams), self.device)
         else:

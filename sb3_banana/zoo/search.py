@@ -31,9 +31,9 @@ def _suggest_epsilon(trial: Trial) -> None:
     trial.suggest_float("exploration_final_eps", 0.002, 0.1, log=True)
 
 
-def convert(sampled: Settings) -> Settings:
+def convert(sampled_params: Settings) -> Settings:
     """Turn a trial's parameters into arguments of ``DoubleDQN`` or ``Rainbow``."""
-    settings = dict(sampled)
+    settings = dict(sampled_params)
     # Values near 1 are sampled by their distance from it, on a log scale.
     for name in ("gamma", "exploration_decay"):
         if f"one_minus_{name}" in settings:

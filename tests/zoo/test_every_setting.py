@@ -1,6 +1,7 @@
 """Every setting, by every route: a new value changes the run or is refused. It is never silently ignored."""
 
 import inspect
+import re
 import warnings
 from functools import cache
 from itertools import count
@@ -103,8 +104,8 @@ NEW_VALUES = {
 NEEDS = {
     "optimize_memory_usage": {"replay_buffer_kwargs": {"handle_timeout_termination": False}, "prioritized": False},
     "target_rule": {"learning_rate": 0.1},  # so that the two networks disagree
-    "priority_beta": {"buffer_size": 10},  # so that a loaded model learns before its beta has risen to 1
-    **{f"exploration_{name}": {"exploration_initial_eps": 1.0} for name in ("hold", "decay", "weights")},
+    "priority_beta": {"buffer_size": 10, "train_freq": 2},  # a loaded model then learns before beta reaches 1
+    **{f"exploration_{name}": {"exploration_initial_eps": 1.0} for name in ("hold", "decay", "weights", "fraction")},
     "detach_target": {"n_atoms": 1, "target_rule": "randomized"},
     "loss": {"n_atoms": 1},
     **{name: {"v_min": -10.0, "v_max": 20.0} for name in ("v_min", "v_max")},
@@ -116,14 +117,14 @@ REFUSED = {
     "constructor": {"device"},
     "YAML": ZOOS_OWN_FLAGS,
     "-params": ZOOS_OWN_FLAGS,
-    "load": NETWORK | {"policy", "policy_kwargs", "device"},
+    "load": NETWORK | {"policy_kwargs", "device"},
     "-i": NETWORK | {"policy", "policy_kwargs"} | ZOOS_OWN_FLAGS,
     "assignment": NETWORK,
 }
 # Stock SB3 also reads these only once: when it makes the model or its buffer, or first begins to learn.
 OF_THE_BUFFER = {"buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage"}
 READ_ONCE = {
-    "load": {"stats_window_size"},
+    "load": {"stats_window_size", "policy"},
     "-i": {"stats_window_size"},
     "assignment": {"stats_window_size", "policy", "policy_kwargs", *OF_THE_BUFFER, *ZOOS_OWN_FLAGS},
 }
@@ -157,6 +158,8 @@ def routes(algorithm, zoo, scripted, monkeypatch, tmp_path):
     trained, learn, numbers = [], DoubleDQN.learn, count()
     monkeypatch.setattr(DoubleDQN, "learn", lambda model, *a, **k: trained.append(model) or learn(model, *a, **k))
     monkeypatch.setattr("sb3_banana.solving.WINDOW", 25)  # which solves the task at step 75
+    monkeypatch.setattr("sb3_banana.zoo.manager.fingerprint_own_code", dict)  # these three only take time
+    monkeypatch.setattr("sb3_banana.zoo.saving.save_model", lambda *_: None)
     monkeypatch.setattr("os.fsync", lambda _: None)
 
     def make(settings):
@@ -224,4 +227,5 @@ def test_a_new_value_changes_the_run_or_is_refused(routes, algorithm, route):
             refused[name] = str(error)
     assert outcome(run(BASE, {})) == baselines[repr(BASE)]  # or any value would seem to change the run
     assert (ignored, refused.keys()) == ([], REFUSED[route] & names), refused
-    assert [text for name, text in refused.items() if name not in text and "observation space" not in text] == []
+    for name, message in refused.items():  # a mask becomes a part of the observation
+        assert re.search(name.replace("_", ".") + "|observation space", message)
