@@ -35,7 +35,9 @@ class Shop(gym.Env):
     @classmethod
     def trade(cls, stock: int, order: int, demand: int) -> tuple[float, int]:
         sold = min(stock := min(stock + order, cls.ROOM), demand)
-        return cls.PRICE * sold - cls.COST * order - cls.DELIVERY * (order > 0) - cls.STORAGE * (stock - sold), stock - sold
+        return cls.PRICE * sold - cls.COST * order - cls.DELIVERY * (order > 0) - cls.STORAGE * (
+            stock - sold
+        ), stock - sold
 
     @classmethod
     @cache
@@ -112,7 +114,10 @@ class TicTacToe(gym.Env):
         return self.observe(), {}
 
     def observe(self) -> dict[str, np.ndarray]:
-        return {"board": np.array(self.board, np.int8).reshape(3, 3), "action_mask": self.action_masks().astype(np.int8)}
+        return {
+            "board": np.array(self.board, np.int8).reshape(3, 3),
+            "action_mask": self.action_masks().astype(np.int8),
+        }
 
     def action_masks(self) -> np.ndarray:
         return np.equal(self.board, 0)

@@ -78,7 +78,9 @@ def task_named(name: str) -> Task:
     generator = np.random.default_rng(0)
 
     def random_action(env: Any) -> int:
-        return generator.choice(np.flatnonzero(env.action_masks()) if hasattr(env, "action_masks") else env.action_space.n)
+        return generator.choice(
+            np.flatnonzero(env.action_masks()) if hasattr(env, "action_masks") else env.action_space.n
+        )
 
     choices = (random_action, OWN[name].best_action)  # type: ignore[attr-defined]
     scores = (mean_score(OWN[name], lambda _, envs, act=act: map(act, envs), OWN_EPISODES) for act in choices)  # type: ignore[misc]
@@ -109,14 +111,18 @@ def print_shares(args: argparse.Namespace, names: list[str], agents: list[str], 
         masked = [name for name in names if name in OWN and hasattr(OWN[name], "action_masks")]
         kinds = {name: "MaskablePPO" if agent == "PPO" and name in masked else agent for name in names}
         runs = [[result(args.folder, name, kind, seed) for seed in seeds] for name, kind in kinds.items()]
-        shares = np.array([[task_named(n).share(run["score"]) for run in row] for n, row in zip(names, runs, strict=True)])
+        shares = np.array(
+            [[task_named(n).share(run["score"]) for run in row] for n, row in zip(names, runs, strict=True)]
+        )
         seconds = np.mean([run["seconds"] for row in runs for run in row])
         cells = [", ".join(f"{share:.2f}" for share in row) for row in shares]
         columns.append([*cells, f"**{shares.mean():.2f}**", f"{seconds:.0f} s"])
     first = [[name, f"{task_named(name).poor:.6g}", f"{task_named(name).good:.6g}"] for name in names]
     first += [["**Mean**", "", ""], ["CPU time of a run", "", ""]]
     print(f"Seeds {', '.join(map(str, args.seeds))}, or only the first. PPO is MaskablePPO on tasks with masks.")
-    print_table(["Task", "Poor", "Good", *agents], [[*row, *cells] for row, *cells in zip(first, *columns, strict=True)])
+    print_table(
+        ["Task", "Poor", "Good", *agents], [[*row, *cells] for row, *cells in zip(first, *columns, strict=True)]
+    )
 
 
 def twelve(args: argparse.Namespace) -> None:

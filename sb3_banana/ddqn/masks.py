@@ -24,7 +24,7 @@ def has_mask(space: spaces.Space, actions: spaces.Discrete) -> bool:
 def check_not_normalized(normalizer: VecNormalize | None) -> None:
     if normalizer is not None and normalizer.norm_obs and MASK in (normalizer.norm_obs_keys or ()):
         raise ValueError(
-            f"VecNormalize would change the {MASK}. Leave that key out of its norm_obs_keys, or use scaling=True instead."
+            f"VecNormalize would change the {MASK}. Leave that key out of its norm_obs_keys, or use scaling=True."
         )
 
 

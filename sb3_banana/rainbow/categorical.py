@@ -22,7 +22,7 @@ def logits_and_target(
             next_logits = evaluator.outputs(replay_data.next_observations, noise=True)
         returns = replay_data.rewards + (1 - replay_data.dones) * replay_data.discounts * online.atoms
         probabilities = _of_actions(next_logits, next_actions).softmax(dim=1)
-        target = project(returns, probabilities, online.atoms[0].item(), online.atoms[-1].item())
+        target = project(returns, probabilities, online.atoms[0], online.atoms[-1])
     return _of_actions(online.outputs(replay_data.observations, noise=True), replay_data.actions.long()), target
 
 
@@ -31,7 +31,7 @@ def _of_actions(logits: th.Tensor, actions: th.Tensor) -> th.Tensor:
     return logits.take_along_dim(actions.unsqueeze(2), dim=1).squeeze(1)
 
 
-def project(values: th.Tensor, probabilities: th.Tensor, v_min: float, v_max: float) -> th.Tensor:
+def project(values: th.Tensor, probabilities: th.Tensor, v_min: Any, v_max: Any) -> th.Tensor:
     """Move a distribution onto the atoms (equation 7).
 
     Each value is clipped to the support, and its probability is shared between the two atoms around it, the nearer one

@@ -20,7 +20,7 @@ from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPo
 from sb3_banana.rainbow.priorities import priorities_of, samples_at
 from sb3_banana.rainbow.twins import TWINS
 
-MOST_TARGETS_OUTSIDE = 0.25  # of a batch, before a warning
+MOST_CLIPPED = 0.25  # share of the targets of a batch, before a warning
 
 
 class Rainbow(DoubleDQN):
@@ -160,7 +160,9 @@ class Rainbow(DoubleDQN):
                 support.move_atoms(network.atoms, self._output_layers(network), low, high)
         self.logger.record("train/v_min", low)
         self.logger.record("train/v_max", high)
-        if ((returns < low) | (returns > high)).float().mean() > MOST_TARGETS_OUTSIDE:
+        if (self.v_min, self.v_max) != (None, None) and (
+            returns != returns.clamp(low, high)
+        ).float().mean() > MOST_CLIPPED:
             warnings.warn(
                 f"Many returns lie outside v_min={self.v_min} to v_max={self.v_max} and are clipped. Leave both out, "
                 "and the range follows the returns.",

@@ -9,9 +9,8 @@ UNLIKELY = 3.0  # how much lower the logits of atoms beyond the old ends start o
 
 def first_ends(v_min: float | None, v_max: float | None) -> tuple[float, float]:
     """The ends of a new network's support. One that is None is free to move."""
-    known = v_min or v_max or 0.0
-    reach = max(SMALLEST, abs(known) / 100)
-    return known - reach if v_min is None else v_min, known + reach if v_max is None else v_max
+    low = min(-SMALLEST, 2 * (v_max or 0.0)) if v_min is None else v_min
+    return low, max(SMALLEST, 2 * low) if v_max is None else v_max
 
 
 def grown_ends(ends: tuple[float, float], lowest: float, highest: float) -> tuple[float, float]:

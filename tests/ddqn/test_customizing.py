@@ -61,7 +61,9 @@ def test_a_patch_changes_what_a_default_run_learns_and_is_named(name, monkeypatc
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("patched", [(targets, "toss_coin", operator.not_), (exploration, "explore", np.zeros_like)])
+@pytest.mark.parametrize(
+    "patched", [(targets, "toss_coin", operator.not_), (exploration, "random_action", np.zeros_like)]
+)
 def test_code_that_has_no_twin_is_patched_at_no_cost(patched, monkeypatch):
     unpatched = make().learn(100)
     patch(monkeypatch, *patched)
@@ -309,7 +311,7 @@ class RainbowWithThePlainLoss(Rainbow):
 )
 def test_a_subclass_that_gives_tensors_new_memory_or_borrows_a_method_is_obeyed(cls, path):
     settings = {"cls": cls, "gradient_steps": 3, "exploration_initial_eps": 0.1}
-    settings |= {"n_atoms": 1, "noisy": False} if cls is RainbowWithThePlainLoss else {}
+    settings |= {"n_atoms": 1, "noisy": False, "prioritized": False} if cls is RainbowWithThePlainLoss else {}
     assert_paths_agree(*(make(fused, **settings).learn(60) for fused in (True, False)), path)
 
 

@@ -47,6 +47,6 @@ def test_a_loop_of_ones_own_is_refused_where_it_would_leave_epsilon_at_1():
     class StockLoop(DoubleDQN):
         collect_rollouts = DQN.collect_rollouts
 
-    with pytest.raises(ValueError, match="exploration_decay .* collect_rollouts"):
+    with pytest.raises(ValueError, match=r"exploration_decay .* collect_rollouts"):
         StockLoop("MlpPolicy", "Banana-v0", **SMALL).learn(100)
     assert StockLoop("MlpPolicy", "Banana-v0", exploration_fraction=0.5, **SMALL).learn(100).exploration_rate == 0.01

@@ -101,7 +101,9 @@ def test_a_state_with_no_legal_action_is_an_error_that_names_the_step():
         make(env=Chores(ends=False)).learn(10)
 
 
-@pytest.mark.parametrize("wrap", [lambda env: VecFrameStack(env, 2), lambda env: VecNormalize(env, norm_obs_keys=["x"])])
+@pytest.mark.parametrize(
+    "wrap", [lambda env: VecFrameStack(env, 2), lambda env: VecNormalize(env, norm_obs_keys=["x"])]
+)
 def test_masks_hold_behind_vector_wrappers(wrap):
     assert make(env=wrap(make_vec_env(Chores)), exploration_initial_eps=0.3).learn(100).uses_masks
 

@@ -23,7 +23,9 @@ def cartpole(factor=1.0, reward=1.0):
 @pytest.mark.parametrize("fused", [True, False])
 def test_with_scaling_the_units_of_a_task_change_only_those_of_its_q_values(fused):
     small, large = (
-        DoubleDQN("auto", cartpole(size, size), scaling=True, fused=fused, **SMALL | {"learning_starts": 299}).learn(500)
+        DoubleDQN("auto", cartpole(size, size), scaling=True, fused=fused, **SMALL | {"learning_starts": 299}).learn(
+            500
+        )
         for size in (2.0**-20, 2.0**-10)
     )
     assert_same_state(small, large)
@@ -34,7 +36,9 @@ def test_with_scaling_the_units_of_a_task_change_only_those_of_its_q_values(fuse
 @pytest.mark.parametrize("settings", [{"weight_decay": "adaptive"}, {"weight_decay": 2, "detach_target": False}])
 def test_both_paths_learn_alike(settings):
     fast, slow = (
-        DoubleDQN("auto", cartpole(100, 1000), scaling=True, gap_penalty=0.5, fused=fused, **settings, **SMALL).learn(600)
+        DoubleDQN("auto", cartpole(100, 1000), scaling=True, gap_penalty=0.5, fused=fused, **settings, **SMALL).learn(
+            600
+        )
         for fused in (True, False)
     )
     assert_paths_agree(fast, slow)
@@ -57,7 +61,9 @@ def test_a_late_large_reward_changes_the_unit_but_no_q_value():
     networks, x = [model.q_net, model.q_net_target], th.tensor([[0.0, 1.0]])
     before = model.q_net(x)
     with th.no_grad():
-        scaling.fit_scales(networks, [network.q_net[-1] for network in networks], x.repeat(2, 1), th.tensor([0, -3e4, 1e4]))
+        scaling.fit_scales(
+            networks, [network.q_net[-1] for network in networks], x.repeat(2, 1), th.tensor([0, -3e4, 1e4])
+        )
     assert model.q_net.unit.item() == model.q_net_target.unit.item() == 2e4
     th.testing.assert_close(model.q_net(x), before)
 

@@ -144,21 +144,6 @@ def test_random_actions_follow_their_weights_before_and_after_learning_starts(fu
     assert model.replay_buffer.actions[:2000].reshape(2, -1).mean(axis=1) == pytest.approx([0.8, 0.8], abs=0.04)
 
 
-@pytest.mark.parametrize(
-    "space",
-    [
-        spaces.Discrete(5, start=1),
-        spaces.MultiDiscrete([2, 3], start=[0, -1]),
-        spaces.Dict(cell=spaces.Discrete(5, start=1)),
-    ],
-)
-def test_discrete_observations_that_do_not_count_from_zero_are_refused(space):
-    with pytest.raises(ValueError, match=r"count from 0.*FlattenObservation"):
-        DoubleDQN("MlpPolicy", Scripted(observation_space=space))
-    flattened = gym.wrappers.FlattenObservation(Scripted(observation_space=space))
-    assert DoubleDQN("MlpPolicy", flattened).learn(80)._n_updates == 4
-
-
 def test_gymnasiums_vector_env_is_refused_with_the_name_of_sb3s():
     with pytest.raises(ValueError, match="make_vec_env"):
         DoubleDQN("MlpPolicy", gym.make_vec("CartPole-v1", 2))

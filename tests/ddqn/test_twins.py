@@ -17,7 +17,17 @@ from tests.ddqn.toys import Scripted
 MASKED = spaces.Dict(x=spaces.Box(0, 9, (2,)), action_mask=spaces.Box(1, 2, (2,)))
 WATCHED = ("sb3_banana.", "stable_baselines3.", "torch.nn.functional")
 # The twins call these too, or they compute nothing. What they call is not traced.
-SHARED = {"twin_of", "_draw_by_priority", "_update_priorities", "size", "logger", "record_mean", "device", "is_plain", "done"}
+SHARED = {
+    "twin_of",
+    "_draw_by_priority",
+    "_update_priorities",
+    "size",
+    "logger",
+    "record_mean",
+    "device",
+    "is_plain",
+    "done",
+}
 SHARED |= {"is_vectorized_observation", "maybe_transpose"}  # for an observation from the model's own env
 
 

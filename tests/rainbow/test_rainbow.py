@@ -219,7 +219,7 @@ def test_a_users_buffer_class_is_used():
         ({"n_atoms": 2.5}, "n_atoms"),
         ({"n_atoms": -1}, "n_atoms"),
         ({"n_atoms": 10**9}, "n_atoms.* from 1 to 10,000"),
-        ({"v_min": 10}, "v_max must be a number above 10"),
+        ({"v_min": 10, "v_max": 10}, "v_max must be a number above 10"),
         ({"v_max": float("inf")}, "v_max"),
         ({"priority_alpha": -0.1}, "priority_alpha"),
         ({"priority_beta": 1.5}, "priority_beta"),
@@ -245,16 +245,16 @@ def test_a_nan_loss_stops_the_run_and_spares_the_priorities(fused, n_atoms):
 
 
 def test_a_support_that_clips_the_returns_gives_a_warning():
-    with pytest.warns(UserWarning, match="outside v_min=-1 to v_max=1"):
+    with pytest.warns(UserWarning, match="outside v_min=-1.0 to v_max=1.0"):
         make(v_min=-1, v_max=1).learn(24)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         make(v_min=0, v_max=100).learn(24)
 
 
-def test_the_check_of_the_support_counts_the_gap_penalty():
+def test_the_check_of_the_support_counts_the_gap_penalty(monkeypatch):
     model = make(v_min=0, v_max=100, gap_penalty=0.5, fused=False)
-    model._penalize_gaps = lambda batch: batch._replace(rewards=batch.rewards - 1000)
+    monkeypatch.setattr("sb3_banana.ddqn.targets.action_gaps", lambda *_: 1000)
     with pytest.warns(UserWarning, match="outside v_min=0"):
         model.learn(24)
 
