@@ -85,7 +85,7 @@ def make_model(
     name, entry = config.read_entry(str(conf or config.PRESETS / f"{algo}.yml"), env_id)
     exact = {"env_kwargs": settings.pop("env_kwargs", None) or {}}
     entry = config.merge(entry, parse_values(settings) | exact)
-    algorithm = algorithm_of(entry, base)
+    algorithm: type[DoubleDQN] = algorithm_of(entry, base)
     config.check_entry(entry, algorithm, required=["policy"])
     if "n_timesteps" in settings or entry.get("callback"):
         raise ValueError("n_timesteps and callback are not settings of a model. Give them to its learn().")

@@ -7,9 +7,7 @@ import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from ast import literal_eval
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -81,39 +79,28 @@ class Sweep:
             before = self._recorded()
             if changed := [name for name, value in json.loads(text).items() if before.get(name) != value]:
                 self._refuse(f"another setting: the {' and '.join(changed)} in {folder.record} differ")
-            self._check_code()
-            self._check_backend(setting["conf"])
+            for args in self._arguments_of_finished_runs():
+                self._check_surroundings(args)
         with atomic_write(folder.record) as file:
             file.write(text.encode())
 
     def _refuse(self, kind_of_seeds: str) -> NoReturn:
         raise ValueError(f"{self.folder.path} holds seeds of {kind_of_seeds}. Choose another folder with -f.")
 
-    def _check_code(self) -> None:
-        """Refuse to go on if a class, a wrapper or any other code of the user's differs from what a seed has run."""
-        for args in self._arguments_of_finished_runs():
-            if edited := edited_files(args.get("own_code") or {}):
-                self._refuse(f"another setting: {', '.join(edited)} has been edited since they were trained")
-
-    def _check_backend(self, entry: Any) -> None:
-        """The same command can run on another back end, since an environment variable may name a player."""
-        if self.env_id not in VARIABLES:
-            return
-        options = dict(entry.get("env_kwargs") or {}) if isinstance(entry, dict) else {}
-        for name, _, value in (pair.partition(":") for pair in self._zoo_options().env_kwargs):
-            with suppress(ValueError, SyntaxError):  # Zoo takes any expression
-                options[name] = literal_eval(value)
-        variable = VARIABLES[self.env_id]
-        backend, _ = choose_backend(options.get("executable"), options.get("backend"), variable)
-        for before in (args.get("backend") for args in self._arguments_of_finished_runs()):
-            if before not in (None, backend):
+    def _check_surroundings(self, args: dict[str, Any]) -> None:
+        """The same command may run other code of the user's than a finished seed did, or on another back end."""
+        if edited := edited_files(args.get("own_code") or {}):
+            self._refuse(f"another setting: {', '.join(edited)} has been edited since they were trained")
+        if (variable := VARIABLES.get(self.env_id)) and (before := args.get("backend")):
+            options = args.get("env_kwargs") or {}
+            backend, _ = choose_backend(options.get("executable"), options.get("backend"), variable)
+            if backend != before:
                 self._refuse(f"the back end {before}, and these would run on {backend} (check {variable})")
 
     def _zoo_options(self) -> Namespace:
         """Parse the Zoo options that the sweep itself needs, with the abbreviations that Zoo accepts."""
         parser = ArgumentParser(add_help=False)
         parser.add_argument("-tb", "--tensorboard-log", nargs="?")
-        parser.add_argument("--env-kwargs", nargs="*", default=[])
         parser.add_argument("--gym-packages", nargs="*", default=[])
         return parser.parse_known_args(self.zoo_arguments)[0]
 

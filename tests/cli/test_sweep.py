@@ -31,9 +31,9 @@ def quick_zoo(monkeypatch):
         seed, logs = int(command[-2]), Path(command[-1].removeprefix("--log-folder="))
         ending = start.endings.get(seed, "")
         if "refused" not in ending:
-            small_model().save(
-                write_run(logs / "ddqn" / "Banana-v0_1", [seed], seed, backend="simulator") / "Banana-v0"
-            )
+            args = {"env_kwargs": {"backend": "simulator"} if "backend:'simulator'" in command else None}
+            run = write_run(logs / "ddqn" / "Banana-v0_1", [seed], seed, backend="simulator", args=args)
+            small_model().save(run / "Banana-v0")
         start.commands[seed] = command
         start.processes[seed] = popen([sys.executable, "-S", "-c", ending], **options)
         return start.processes[seed]
