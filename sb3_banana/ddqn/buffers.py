@@ -104,16 +104,16 @@ def stacked_images(space: Any, n_stack: int) -> int:
 def stacked_frames(env: VecEnv) -> int:
     """The depth of the env's ``VecFrameStack``, or 1."""
     stack = unwrap_vec_wrapper(env, VecFrameStack)
-    if not isinstance(stack, VecFrameStack):
-        return 1
+    return stack.stacked_obs.n_stack if isinstance(stack, VecFrameStack) and not is_read_sideways(env) else 1
+
+
+def is_read_sideways(env: VecEnv) -> bool:
+    """Whether SB3 takes the rows of stacked images for their channels."""
+    stack: Any = unwrap_vec_wrapper(env, VecFrameStack)
     space: Any = env.observation_space
     read_as_first = is_image_space(space) and is_image_space_channels_first(space)
-    if read_as_first and not stack.stacked_obs.channels_first and unwrap_vec_wrapper(env, VecTransposeImage) is None:
-        raise ValueError(
-            f"SB3 takes an image's shortest axis for its channels, and so misreads stacked frames of shape "
-            f"{space.shape}: stack fewer or use larger ones."
-        )
-    return stack.stacked_obs.n_stack
+    stacked_last = stack is not None and not stack.stacked_obs.channels_first
+    return bool(read_as_first and stacked_last and unwrap_vec_wrapper(env, VecTransposeImage) is None)
 
 
 def observation_bytes(space: spaces.Space) -> int:

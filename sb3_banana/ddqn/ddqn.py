@@ -710,8 +710,11 @@ class DoubleDQN(DQN):
             return
         if (env := self.env_record.adopt(self.env)) is not self.env:
             self.env, self._vec_normalize_env, self._last_obs = env, unwrap_vec_normalize(env), None
-        if self.mirror:
-            buffers.stacked_frames(env)  # refuses frames that SB3 reads sideways, which no symmetry would fit
+        if (self.mirror or self.policy_class is not self.policy_aliases["MlpPolicy"]) and buffers.is_read_sideways(env):
+            raise ValueError(
+                f"SB3 takes an image's shortest axis for its channels, and so misreads stacked frames of shape "
+                f"{env.observation_space.shape}: stack fewer or use larger ones."
+            )
         if self.uses_masks:
             masks.check_not_normalized(self._vec_normalize_env)
         if self.observation_fields is None and (fields := env_attribute(env, "observation_fields")):

@@ -121,7 +121,6 @@ REFUSALS = {
     "Discrete action space that starts at 0": "stock DQN would play actions that the environment does not have",
     "n_steps must be 1 when optimize_memory_usage": "Rainbow's default of 3 steps needs rows that this buffer lacks",
     "would not reach your replay_buffer_class": "Rainbow's default of 3 steps would be ignored by such a buffer",
-    "shortest axis for its channels": "SB3 would transpose these stacked images wrongly",
 }
 
 
