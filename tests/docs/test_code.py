@@ -22,7 +22,7 @@ from tests.docs.manual import PAGES, ROOT, blocks
 from tests.unity.stand_ins import make_player
 
 MOST_STEPS, MOST_EPISODES, MOST_FRAMES = 300, 2, 3
-EXTENDING, COURSE = ROOT / "docs/extending.md", ROOT / "docs/course.md"
+EXTENDING, COURSE, TRAINING = (ROOT / f"docs/{name}.md" for name in ("extending", "course", "training"))
 LOSS, NETWORK, BUFFER, ADVANTAGE = blocks(EXTENDING, "python")
 EVERY_BLOCK = {
     f"{page.name}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"), start=1)
@@ -93,6 +93,20 @@ def test_the_block_runs_and_writes_the_files_that_it_names(name, zoo):
     assert missing == []
 
 
+def test_the_masked_example_does_each_job_once_and_the_dearest_first():
+    names = run(next(code for code in blocks(TRAINING, "python") if "action_mask" in code), __name__="__main__")
+    model, env, score, best = names["model"], names["Jobs"](), 0.0, 0.0
+    for seed in range(50):
+        observation, actions = env.reset(seed=seed)[0], []
+        for _ in range(3):
+            actions.append(int(model.predict(observation, deterministic=True)[0]))
+            observation, reward, *_ = env.step(actions[-1])
+            score += reward
+        assert sorted(actions) == [0, 1, 2]  # repeating a job would pay more, so only the mask prevents it
+        best += np.sort(env.pay) @ [1, 2, 3]
+    assert score > 0.97 * best  # a random order earns 0.86 of it
+
+
 def old_and_new_line(error):
     """The two lines in the row of the Course page's table that names this error."""
     row = rf"^\| `([^`]+)` \| `{error}` \|.*\| `([^`]+)` \|$"
@@ -144,7 +158,7 @@ def test_the_advantage_variant_learns_what_gap_penalty_learns():
 def test_the_munchausen_loss_is_the_papers(capsys):
     variant = run_variant(LOSS)["Munchausen"]
     assert blocks(EXTENDING, "text")[0] in capsys.readouterr().out
-    model = table_model(fused=True)
+    model = table_model(fused=False)
     model.__class__ = variant
     model.q_net_target.q_net[0].weight.data[1, 0] = -99.5  # action 0 is worse by 0.5 in s, and worth 10 in s'
     assert step(model)[0] == pytest.approx((1 + 0.9 * -0.5 + 0.5 * 10 - 1) ** 2, rel=1e-4)
@@ -161,7 +175,7 @@ def test_the_own_network_is_trained_with_the_compiled_optimizer(capsys):
 def test_the_own_buffer_is_sampled_for_the_compiled_loss(capsys):
     model = run_variant(BUFFER)["model"]
     np.testing.assert_array_equal(model._sample(8).observations[0], model.replay_buffer.observations[299, 0])
-    assert re.search(r"torch for storing and sampling \([^)]*\), fused for the rest", capsys.readouterr().out)
+    assert re.search(r"torch for sampling \([^)]*\), fused for the rest", capsys.readouterr().out)
 
 
 def test_zoo_trains_the_variant_and_it_loads_as_itself(zoo):
