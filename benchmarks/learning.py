@@ -1,6 +1,6 @@
 """Learning results of the default settings and of the two published agents, on the simulator.
 
-python -m benchmarks.learning [default] [published] [networks] [--folder runs/learning] [--plot learning.png]
+python -m benchmarks.learning [default] [published] [from_python] [--folder runs/learning] [--plot learning.png]
 """
 
 import argparse
@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
-from sb3_banana import evaluate
-from sb3_banana.agents.models import load_model
+from sb3_banana import DoubleDQN, evaluate
 from sb3_banana.analysis.figure import plot_runs
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.solving import moving_mean
 
-SEEDS, DEFAULT_SEEDS, TUNING_SEEDS = range(1, 6), range(1, 11), range(101, 104)
+SEEDS, DEFAULT_SEEDS = range(1, 6), range(1, 11)
 GREEDY_EPISODES = 1000
 SETTINGS = {
     "ddqn": ("--eval-freq", "25000", "--log-interval", "-1"),  # Zoo's defaults, which zoo_run would change
@@ -77,18 +76,18 @@ def published(folder: Path, plot: Path | None) -> None:
         plot_runs(runs).savefig(plot, dpi=120)
 
 
-def networks(folder: Path, plot: Path | None) -> None:
-    """Both networks of the other entries that end at a constant learning rate. Where it falls to 0, the two meet."""
+def from_python(folder: Path, plot: Path | None) -> None:
+    """The class with no argument but the seed. In a short run, ``predict_with="auto"`` must choose the online network."""
     rows = []
-    for algo, env_id in (("ddqn", "BananaMemory-v0"), ("rainbow", "Banana-v0")):
-        models = [load_model(zoo_run(folder / env_id, algo, env_id, seed)) for seed in TUNING_SEEDS]
-        row = [f"`{algo}` on `{env_id}`"]
-        for network in ("online", "target"):
-            for model in models:
-                model.predict_with = network
-            row.append(", ".join(f"{evaluate(model, 200).mean:.1f}" for model in models))
-        rows.append(row)
-    print_table(["Mean of 200 greedy episodes, seeds 101 to 103", "Online network", "Target network"], rows)
+    for env_id, steps in (("Banana-v0", 600_000), ("CartPole-v1", 20_000)):
+        scores: dict[str, list[str]] = {"auto": [], "online": [], "target": []}
+        for seed in SEEDS:
+            model = DoubleDQN("MlpPolicy", env_id, seed=seed).learn(steps)
+            for network, row in scores.items():
+                model.predict_with = network  # type: ignore[assignment]
+                row.append(f"{evaluate(model, 200).mean:.1f}")
+        rows.append([f"`{env_id}`, {steps:,} steps", *map(", ".join, scores.values())])
+    print_table(["Mean of 200 greedy episodes, seeds 1 to 5", "Default", "Online network", "Target network"], rows)
 
 
 def main() -> None:
@@ -98,7 +97,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     print(describe_machine())
-    run_parts({"default": default, "published": published, "networks": networks}, args.parts, args.folder, args.plot)
+    run_parts({"default": default, "published": published, "from_python": from_python}, args.parts, args.folder, args.plot)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ Finished runs in the folder are reused. Training all of them takes about two and
 
 import argparse
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class Recipe(NamedTuple):
     label: str
     algo: str
     env_id: str
-    seeds: range
+    seeds: Sequence[int]
     flags: str = ""
 
     def runs(self, folder: Path) -> list[Path]:
@@ -48,6 +49,10 @@ FAST_WITHOUT_DECAY = FAST._replace(
 )
 # Nothing in this entry depends on the run's length, so stopping early changes no result.
 FAST_MEMORY = Recipe("Fast with memory", "ddqn", "BananaMemory-v0", range(1, 21), "-params stop_when_solved:True")
+QUICK = Recipe("Quick", "ddqn", "Banana-v0", range(11, 16), "-conf ddqn-quick.yml")
+PPO = Recipe("PPO", "ppo", "Banana-v0", range(11, 16))
+SHORT_PPO = PPO._replace(label="PPO for half as long", flags="-n 300000")
+RAINBOW = Recipe("Rainbow", "rainbow", "Banana-v0", [1, 2, 3, 4, 5, 6, 7, 101, 102, 103])
 PLAIN = Recipe("Without memory", "ddqn", "Banana-v0", range(1, 6), "-conf ddqn-best.yml")
 MEMORY = Recipe("With memory", "ddqn", "BananaMemory-v0", range(1, 6), "-conf ddqn-best.yml")
 PIXELS = Recipe("From pixels", "ddqn", "VisualBanana-v0", range(1, 3))
@@ -104,6 +109,29 @@ def scores(folder: Path) -> None:
     print_table(["Agent", "Mean (95% interval)", "Seeds 1 to 5", "Stalls in 5,000", "Most CPU minutes"], rows)
 
 
+def quick(folder: Path) -> None:
+    """The recipes take turns seed by seed, so that a slow spell of the machine hits all of them alike."""
+    recipes = QUICK, PPO, SHORT_PPO
+    for seed in QUICK.seeds:
+        for recipe in recipes:
+            recipe._replace(seeds=[seed]).runs(folder)
+    print_scores_and_times(folder, *recipes)
+
+
+def rainbow(folder: Path) -> None:
+    print_scores_and_times(folder, RAINBOW)
+
+
+def print_scores_and_times(folder: Path, *recipes: Recipe) -> None:
+    rows = []
+    for recipe in recipes:
+        runs = recipe.runs(folder)
+        times = [f"{most_cpu_seconds([run]):.0f}" for run in runs]
+        rows.append([recipe.label, *summary([np.mean(play_greedily(run)[0]) for run in runs]), ", ".join(times)])
+    print(f"Seeds {', '.join(map(str, recipes[0].seeds))}")
+    print_table(["Agent", "Mean (95% interval)", "Each seed", "CPU seconds of the whole command"], rows)
+
+
 def pixels(folder: Path) -> None:
     """Two seeds are too few for an interval over seeds, so each agent gets one over its episodes."""
     rows, curves = [], {}
@@ -158,7 +186,7 @@ def stand_in(folder: Path) -> None:
     print_table([f"The same {STAND_IN_EPISODES} episodes per agent", "Mean (95% interval)", "Seeds 1 to 5"], rows)
 
 
-PARTS = {part.__name__: part for part in (solving, solving_with_memory, scores, pixels, gap_penalty, stand_in)}
+PARTS = {part.__name__: part for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty, stand_in)}
 
 
 def main() -> None:

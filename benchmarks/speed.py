@@ -1,6 +1,7 @@
 """The speed of training, as ratios from one run. Run it while nothing else does.
 
 python -m benchmarks.speed [PART ...]     # `learn` times SBX too, if it is installed: pip install ".[bench]"
+python -m benchmarks.speed learn --against ../older-checkout
 
 Thread settings are the defaults, except where it says "one core". A machine's speed can halve from one second to the
 next, so what is compared takes turns in short rounds, and a ratio is the median of the rounds' own ratios.
@@ -28,6 +29,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import torch as th
+from gymnasium import spaces
 from stable_baselines3 import DQN
 
 import sb3_banana
@@ -94,38 +96,89 @@ if find_spec("sbx"):
     CONTENDERS["SBX's `DQN`"] = sbx_dqn
 
 
+SPACES = {
+    "Discrete(64)": spaces.Discrete(64),
+    "A boolean grid, 10 x 10 x 4": spaces.Box(0, 1, (10, 10, 4), bool),
+    "37 float64 values": spaces.Box(-1, 1, (37,), np.float64),
+    "A mixed Dict": spaces.Dict(place=spaces.Box(-1, 1, (6,)), job=spaces.Discrete(10), free=spaces.MultiBinary(8)),
+}
+
+
+class Observing(gym.Env):
+    """A task that takes no time of its own. One in 20 cells of a grid is set, as in MinAtar."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.observation_space, self.steps = space, 0
+        space.seed(0)
+        sparse = np.random.default_rng(0).random((EPISODE_STEPS, 10, 10, 4)) < 0.05
+        self.observations = [board if space.dtype == bool else space.sample() for board in sparse]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        return self.observations[0], {}
+
+    def step(self, action: Any) -> Any:
+        self.steps = (self.steps + 1) % EPISODE_STEPS
+        return self.observations[self.steps], float(action == self.steps % 4), False, self.steps == 0, {}
+
+
 @cache
-def warm_model(contender: str) -> Any:
+def warm_model(contender: str, space: str | None) -> Any:
     """This process's model, on one core, after a warm-up in which everything compiles."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     th.set_num_threads(1)
-    return CONTENDERS[contender]("MlpPolicy", gym.make("Banana-v0"), **SHARED).learn(ROUND_STEPS)
+    task = gym.make("Banana-v0") if space is None else Observing(SPACES[space])
+    policy = "MultiInputPolicy" if isinstance(task.observation_space, spaces.Dict) else "MlpPolicy"
+    return CONTENDERS[contender](policy, task, **SHARED).learn(ROUND_STEPS)
 
 
-def learning_round(contender: str) -> float:
-    return seconds(warm_model(contender).learn, ROUND_STEPS, reset_num_timesteps=False)
+def learning_round(contender: str, space: str | None = None) -> float:
+    return seconds(warm_model(contender, space).learn, ROUND_STEPS, reset_num_timesteps=False)
 
 
-def gradient_steps(contender: str) -> int:
-    return int(warm_model(contender)._n_updates)
+def process_in(checkout: str | None) -> ProcessPoolExecutor:
+    """A process that has imported the package of another checkout, or else our own."""
+    with patch.object(sys, "path", [*filter(None, [checkout]), *sys.path]):
+        process = fresh_process()
+        in_process(process, int)  # which starts it
+    return process
 
 
-def learn() -> None:
+def learn(args: argparse.Namespace) -> None:
+    others = [(name, args.against) for name in CONTENDERS if args.against and "`DQN`" not in name]
     with ExitStack() as stack:
-        runners = {name: partial(in_process, stack.enter_context(fresh_process())) for name in CONTENDERS}
-        times = take_turns({name: partial(run, learning_round, name) for name, run in runners.items()}, ROUNDS)
-        updates = {name: run(gradient_steps, name) for name, run in runners.items()}
+        timers = {
+            (name, checkout): partial(in_process, stack.enter_context(process_in(checkout)), learning_round, name)
+            for name, checkout in sorted([*((name, "") for name in CONTENDERS), *others])
+        }
+        times = take_turns(timers, args.rounds)
     print_table(
-        ["`learn()` on one core", "Steps a second", "Gradient steps", "Times as fast as SB3"],
+        ["`learn()` on one core", "Steps a second", "Times as fast as SB3", "Times as fast as the other checkout"],
         [
-            [name, f"{ROUND_STEPS / median(own):,.0f}", f"{updates[name]:,}", f"{median(times[STOCK] / own):.2f}"]
-            for name, own in times.items()
+            [
+                name,
+                f"{ROUND_STEPS / median(own := times[name, '']):,.0f}",
+                f"{median(times[STOCK, ''] / own):.2f}",
+                f"{median(times[name, args.against] / own):.2f}" if (name, args.against) in others else "",
+            ]
+            for name in CONTENDERS
         ],
     )
 
 
-def env() -> None:
+def observations(args: argparse.Namespace) -> None:
+    rows = []
+    with fresh_process() as process:
+        for space in SPACES:
+            timers = {name: partial(in_process, process, learning_round, name, space) for name in ("`DoubleDQN`", STOCK)}
+            own, stock = take_turns(timers, args.rounds // 2).values()
+            rows.append([space, f"{ROUND_STEPS / median(own):,.0f}", f"{median(stock / own):.2f}"])
+    print_table(["Observation", "Steps a second", "Times as fast as SB3"], rows)
+
+
+def env(_: argparse.Namespace) -> None:
     names = ("Banana-v0", "BananaMemory-v0", "CartPole-v1")
     times = take_turns({name: partial(step_seconds, name, 10 * EPISODE_STEPS) for name in names}, ROUNDS)
     print_table(
@@ -150,7 +203,7 @@ def zoo_runs(count: int, *arguments: str) -> tuple[float, list[np.ndarray]]:
         return taken, [np.loadtxt(file, delimiter=",", skiprows=2, usecols=2) for file in files]
 
 
-def command() -> None:
+def command(_: argparse.Namespace) -> None:
     times = [zoo_runs(1)[0] for _ in range(REPEATS)]
     print(f"The whole Zoo command, {REPEATS} times: {', '.join(f'{taken:.0f} s' for taken in times)}")
 
@@ -164,7 +217,7 @@ def slowest_cartpole(count: int) -> float:
         return max(processes.map(step_seconds, ["CartPole-v1"] * count, [300_000] * count))
 
 
-def pair() -> None:
+def pair(_: argparse.Namespace) -> None:
     """A cloud's two cores often share hardware. The control has one thread, so what it loses is the machine's doing."""
     jobs = {"A Zoo run, default flags": slowest_zoo_run, "Control: stepping `CartPole-v1`": slowest_cartpole}
     times = take_turns({(name, count): partial(job, count) for name, job in jobs.items() for count in (1, 2)}, rounds=9)
@@ -181,14 +234,14 @@ def first_steps() -> float:
     return seconds(lambda: sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0").learn(100))
 
 
-def compiling() -> None:
+def compiling(_: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
         first = in_fresh_process(first_steps)
         later = median(in_fresh_process(first_steps) for _ in range(REPEATS))
     print(f"Compiling takes {first:.1f} s in a first run. Loading the result takes {later:.1f} s in later runs.")
 
 
-def long_run() -> None:
+def long_run(_: argparse.Namespace) -> None:
     """One seed at three ages: episode 1,000, the last 100 episodes of a full run, and those of ten times that."""
     models = {age: sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0", seed=1) for age in (1000, 1900, 19_900)}
     growth = {}
@@ -215,15 +268,17 @@ def long_run() -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (learn, env, command, pair, compiling, long_run)}
+PARTS = {part.__name__: part for part in (learn, observations, env, command, pair, compiling, long_run)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
-    names = parser.parse_args().parts
+    parser.add_argument("--against", metavar="CHECKOUT", help="time the package in this folder too, in `learn`")
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    args = parser.parse_args()
     print(describe_machine(*(("sbx-rl", "jax") if find_spec("sbx") else ())))
-    run_parts(PARTS, names)
+    run_parts(PARTS, args.parts, args)
 
 
 if __name__ == "__main__":

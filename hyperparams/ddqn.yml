@@ -186,12 +186,12 @@ default:
   gamma: 0.99
   tau: 0.01
   predict_with: target
-  learning_rate: lin_0.001
-  batch_size: 64
-  train_freq: 8
-  gradient_steps: 4
+  learning_rate: lin_0.0015
+  batch_size: 128
+  train_freq: 32
+  gradient_steps: 16
   buffer_size: 100000
   learning_starts: 1000
-  exploration_fraction: 0.15
-  exploration_final_eps: 0.02
-  exploration_hold: 100 # steps at most
+  exploration_fraction: 0.3
+  exploration_final_eps: 0.05
+  exploration_hold: 40 # steps at most

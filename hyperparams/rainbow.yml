@@ -127,23 +127,26 @@ atari:
   buffer_size: 250000 # 1.8 GB when full, since each frame is stored once
   learning_starts: 2000
 
-# Any other environment: the default entry of ddqn.yml, with dueling, priorities and noise. Epsilon stays on, since
-# noise alone may explore too little. Set v_min and v_max to the range of the discounted returns, then n_atoms to 51.
+# Any other environment: the default entry of ddqn.yml, with every extension on. Epsilon stays on beside the noise.
 default:
   n_timesteps: 100000
-  policy: MlpPolicy
+  policy: auto # the one that fits the observations
   policy_kwargs:
     net_arch: [128, 128]
-  n_atoms: 1
-  loss: huber
-  max_grad_norm: 10
-  n_steps: 4
+  mask_source: auto # obey the environment's action masks, if it has any
+  scaling: true # the size of observations and rewards does not matter
+  weight_decay: adaptive # only as much as it takes to keep the network from learning noise by heart
+  n_steps: 3
+  gap_penalty: 0.5
   gamma: 0.99
   tau: 0.01
+  predict_with: target
   learning_rate: lin_0.0015
   batch_size: 128
-  train_freq: 2
+  train_freq: 32
+  gradient_steps: 16
   buffer_size: 100000
   learning_starts: 1000
-  exploration_fraction: 0.15
-  exploration_final_eps: 0.02
+  exploration_fraction: 0.3
+  exploration_final_eps: 0.05
+  exploration_hold: 40 # steps at most

@@ -323,12 +323,12 @@ class DoubleDQN(DQN):
 
     def _review(self, batch: Any, rewards: th.Tensor) -> None:
         """:param rewards: All those in the buffer, since a random ``batch`` would miss the rare ones."""
+        newest = newest_samples(self.replay_buffer, 2 * REVIEW_SIZE, self._vec_normalize_env)
         if self.scaling:
             networks = [self.q_net, self.q_net_target]
             layers = [layer for network in networks for layer in self._output_layers(network)]
-            scaling.fit_scales(networks, layers, batch.observations, rewards)
+            scaling.fit_scales(networks, layers, [batch.observations, newest.observations], rewards)
         if self.weight_decay == "adaptive":
-            newest = newest_samples(self.replay_buffer, REVIEW_SIZE, self._vec_normalize_env)
             new, old = (
                 (self._expected_targets(part) - self.q_net(part.observations).gather(1, part.actions.long())).abs()
                 for part in (newest, batch)

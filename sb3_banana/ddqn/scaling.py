@@ -39,12 +39,15 @@ def scale_values(network: Any, _: Any, outputs: th.Tensor) -> th.Tensor:
 def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
     """New scales for those columns of a batch of ``inputs`` that have none yet or have outgrown theirs.
 
-    Flags and one-hot values are left alone. A column that never varies is only centred.
+    A column that never varies is only centred. Flags and one-hot values keep their zeros, and share one factor that
+    gives them a mean square of 1. Without it, the states of a large Discrete space would all look nearly alike.
     """
     lowest, highest = inputs.amin(dim=0), inputs.amax(dim=0)
     is_outgrown = th.maximum(highest - centre, centre - lowest) * factor > OUTGROWN * FARTHEST_INPUT
     is_flag = (inputs * (1 - inputs)).abs().amax(dim=0) == 0
-    due = (is_outgrown | ((factor == 1) & ~is_flag)).nonzero().ravel()
+    if (factor == 1).all() and (share_set := inputs[:, is_flag].mean()) > 0:
+        factor = th.where(is_flag, share_set.rsqrt(), factor)
+    due = ((is_outgrown | (factor == 1) | (centre == 0)) & ~is_flag).nonzero().ravel()
     mean = inputs[:, due].double().mean(dim=0).float()
     offsets = inputs[:, due] - mean
     spread = th.maximum(offsets.square().mean(dim=0).sqrt(), offsets.abs().amax(dim=0) / FARTHEST_INPUT)
@@ -57,11 +60,11 @@ def value_unit(rewards: th.Tensor, unit: float) -> float:
     return size if size > 0 and (unit == 1 or size > OUTGROWN * unit) else unit
 
 
-def fit_scales(networks: list[Any], output_layers: list[th.nn.Module], observations: Any, rewards: th.Tensor) -> None:
-    """Fit the scales of the online and the target network to a batch of observations and to all rewards so far."""
+def fit_scales(networks: list[Any], output_layers: list[th.nn.Module], batches: list[Any], rewards: th.Tensor) -> None:
+    """Fit the scales of the online and the target network to batches of observations and to all rewards so far."""
     online, extractor = networks[0], networks[0].features_extractor
     if hasattr(extractor, "centre"):
-        inputs = online.extract_features(observations, extractor.forward)  # called in this way, it runs no hook
+        inputs = th.cat([online.extract_features(batch, extractor.forward) for batch in batches])  # without the hook
         centre, factor = input_scales(inputs, extractor.centre, extractor.factor)
         for network in networks:
             network.features_extractor.centre.copy_(centre)

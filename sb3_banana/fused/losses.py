@@ -104,7 +104,7 @@ def _outputs(network: Network, role: int, observations: np.ndarray, gaussians: n
     """The pass of the online or the target network, with the twin of ``scale_inputs``."""
     layers, tables, n_actions, _, _, _, centre, factor = network
     inputs = observations
-    if len(centre) and (centre.any() or (factor != 1).any()):  # a wide board of flags would take long to copy
+    if len(centre):
         inputs = np.empty_like(observations)
         for row in range(len(inputs)):
             for column in range(len(centre)):

@@ -45,24 +45,24 @@ def test_both_paths_learn_alike(settings):
     assert fast.q_net.unit.item() == 1000
 
 
-def test_inputs_are_centred_and_scaled_but_flags_are_left_alone():
+def test_inputs_are_centred_and_scaled_but_flags_keep_their_zeros():
     inputs = th.tensor([[0.0, 7.0, 10.0, 100.0], [1.0, 7.0, 12.0, 300.0], [0.0, 7.0, 14.0, 500.0]])
     centre, factor = scaling.input_scales(inputs, th.zeros(4), th.ones(4))
     assert centre.tolist() == [0, 7, 12, 300]
-    assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 2, 1.5**0.5 / 200])
+    assert factor.tolist() == pytest.approx([3**0.5, 1, 1.5**0.5 / 2, 1.5**0.5 / 200])
     # Only the third column outgrows its scale.
     centre, factor = scaling.input_scales(inputs * th.tensor([1, 1, 10, 2]), centre, factor)
     assert centre.tolist() == [0, 7, 120, 300]
-    assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 20, 1.5**0.5 / 200])
+    assert factor.tolist() == pytest.approx([3**0.5, 1, 1.5**0.5 / 20, 1.5**0.5 / 200])
 
 
 def test_a_late_large_reward_changes_the_unit_but_no_q_value():
     model = DoubleDQN("auto", Scripted(), scaling=True, **SMALL)
-    networks, x = [model.q_net, model.q_net_target], th.tensor([[0.0, 1.0]])
+    networks, x = [model.q_net, model.q_net_target], th.zeros(1, 2)
     before = model.q_net(x)
     with th.no_grad():
         scaling.fit_scales(
-            networks, [network.q_net[-1] for network in networks], x.repeat(2, 1), th.tensor([0, -3e4, 1e4])
+            networks, [network.q_net[-1] for network in networks], [x, x], th.tensor([0, -3e4, 1e4])
         )
     assert model.q_net.unit.item() == model.q_net_target.unit.item() == 2e4
     th.testing.assert_close(model.q_net(x), before)
