@@ -97,7 +97,9 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     print(describe_machine())
-    run_parts({"default": default, "published": published, "from_python": from_python}, args.parts, args.folder, args.plot)
+    run_parts(
+        {"default": default, "published": published, "from_python": from_python}, args.parts, args.folder, args.plot
+    )
 
 
 if __name__ == "__main__":

@@ -186,7 +186,10 @@ def stand_in(folder: Path) -> None:
     print_table([f"The same {STAND_IN_EPISODES} episodes per agent", "Mean (95% interval)", "Seeds 1 to 5"], rows)
 
 
-PARTS = {part.__name__: part for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty, stand_in)}
+PARTS = {
+    part.__name__: part
+    for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty, stand_in)
+}
 
 
 def main() -> None:

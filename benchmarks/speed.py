@@ -172,7 +172,9 @@ def observations(args: argparse.Namespace) -> None:
     rows = []
     with fresh_process() as process:
         for space in SPACES:
-            timers = {name: partial(in_process, process, learning_round, name, space) for name in ("`DoubleDQN`", STOCK)}
+            timers = {
+                name: partial(in_process, process, learning_round, name, space) for name in ("`DoubleDQN`", STOCK)
+            }
             own, stock = take_turns(timers, args.rounds // 2).values()
             rows.append([space, f"{ROUND_STEPS / median(own):,.0f}", f"{median(stock / own):.2f}"])
     print_table(["Observation", "Steps a second", "Times as fast as SB3"], rows)

@@ -22,7 +22,7 @@ from sb3_banana.unpickling import StoredCodeError, unpickle_attribute, unpickle_
 
 _FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}
 _ONLY_FOR_LEARNING = {
-    *("learning_rate", "lr_schedule", "exploration_schedule", "action_noise", "replay_buffer"),
+    *("learning_rate", "lr_schedule", "exploration_schedule", "_users_schedule", "action_noise", "replay_buffer"),
     *("_last_obs", "_last_original_obs", "_last_episode_starts", "ep_info_buffer", "ep_success_buffer"),
 }
 

@@ -8,7 +8,8 @@ from sb3_banana.owners import Owner
 
 Decay = float | Literal["adaptive"]
 FIRST, LOWEST, HIGHEST = 0.01, 0.001, 1.0
-STEP = 1.15  # what one review multiplies or divides the rate by
+# What one review multiplies or divides the rate by. It falls slowly, since a decay that works hides the need for it.
+RISE, FALL = 1.15, 1.05
 MEMORIZING = 1.15  # the ratio of the error on new transitions to that on old ones above which the rate rises
 
 
@@ -34,5 +35,5 @@ class WeightDecay(Owner):
 
     def adapt(self, new_error: float, old_error: float, optimizer: th.optim.Optimizer) -> None:
         """A network that does much worse on transitions that it has not trained on yet is memorizing the others."""
-        self.rate = min(max(self.rate * (STEP if new_error > MEMORIZING * old_error else 1 / STEP), LOWEST), HIGHEST)
+        self.rate = min(max(self.rate * (RISE if new_error > MEMORIZING * old_error else 1 / FALL), LOWEST), HIGHEST)
         self.follow("adaptive", optimizer)

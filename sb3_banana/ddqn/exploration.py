@@ -32,6 +32,7 @@ class Epsilon(Owner):
         "started_from": "_first_epsilon",
         "started_at": "_linear_start",
         "steps_since_decay": "_steps_since_decay",
+        "users_schedule": "_users_schedule",
     }
 
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ import torch as th
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 FARTHEST_INPUT = 4  # a scale is chosen so that no input lies farther from the centre
+FLAG_SIZE = 0.35  # the least root mean square of all flags together
 OUTGROWN = 4  # a scale is kept until it is wrong by this factor, because each change disturbs what has been learned
 
 
@@ -39,14 +40,14 @@ def scale_values(network: Any, _: Any, outputs: th.Tensor) -> th.Tensor:
 def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
     """New scales for those columns of a batch of ``inputs`` that have none yet or have outgrown theirs.
 
-    A column that never varies is only centred. Flags and one-hot values keep their zeros, and share one factor that
-    gives them a mean square of 1. Without it, the states of a large Discrete space would all look nearly alike.
+    A column that never varies is only centred. Flags and one-hot values keep their zeros, and are enlarged if few
+    of them are set. Otherwise the states of a large Discrete space would all look nearly alike.
     """
     lowest, highest = inputs.amin(dim=0), inputs.amax(dim=0)
     is_outgrown = th.maximum(highest - centre, centre - lowest) * factor > OUTGROWN * FARTHEST_INPUT
     is_flag = (inputs * (1 - inputs)).abs().amax(dim=0) == 0
     if (factor == 1).all() and (share_set := inputs[:, is_flag].mean()) > 0:
-        factor = th.where(is_flag, share_set.rsqrt(), factor)
+        factor = th.where(is_flag, (FLAG_SIZE * share_set.rsqrt()).clamp(min=1), factor)
     due = ((is_outgrown | (factor == 1) | (centre == 0)) & ~is_flag).nonzero().ravel()
     mean = inputs[:, due].double().mean(dim=0).float()
     offsets = inputs[:, due] - mean

@@ -49,11 +49,17 @@ def test_inputs_are_centred_and_scaled_but_flags_keep_their_zeros():
     inputs = th.tensor([[0.0, 7.0, 10.0, 100.0], [1.0, 7.0, 12.0, 300.0], [0.0, 7.0, 14.0, 500.0]])
     centre, factor = scaling.input_scales(inputs, th.zeros(4), th.ones(4))
     assert centre.tolist() == [0, 7, 12, 300]
-    assert factor.tolist() == pytest.approx([3**0.5, 1, 1.5**0.5 / 2, 1.5**0.5 / 200])
+    assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 2, 1.5**0.5 / 200])
     # Only the third column outgrows its scale.
     centre, factor = scaling.input_scales(inputs * th.tensor([1, 1, 10, 2]), centre, factor)
     assert centre.tolist() == [0, 7, 120, 300]
-    assert factor.tolist() == pytest.approx([3**0.5, 1, 1.5**0.5 / 20, 1.5**0.5 / 200])
+    assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 20, 1.5**0.5 / 200])
+
+
+def test_wide_one_hot_inputs_are_enlarged():
+    centre, factor = scaling.input_scales(th.eye(400), th.zeros(400), th.ones(400))
+    assert not centre.any()
+    assert factor.tolist() == pytest.approx([20 * scaling.FLAG_SIZE] * 400)
 
 
 def test_a_late_large_reward_changes_the_unit_but_no_q_value():
@@ -61,9 +67,7 @@ def test_a_late_large_reward_changes_the_unit_but_no_q_value():
     networks, x = [model.q_net, model.q_net_target], th.zeros(1, 2)
     before = model.q_net(x)
     with th.no_grad():
-        scaling.fit_scales(
-            networks, [network.q_net[-1] for network in networks], [x, x], th.tensor([0, -3e4, 1e4])
-        )
+        scaling.fit_scales(networks, [network.q_net[-1] for network in networks], [x, x], th.tensor([0, -3e4, 1e4]))
     assert model.q_net.unit.item() == model.q_net_target.unit.item() == 2e4
     th.testing.assert_close(model.q_net(x), before)
 
@@ -92,9 +96,9 @@ def test_weight_decay_is_that_of_adamw():
 def test_the_adaptive_decay_rises_only_while_new_transitions_surprise_the_network():
     owner, optimizer = decay.WeightDecay(), th.optim.Adam([th.zeros(1, requires_grad=True)])
     owner.follow("adaptive", optimizer)
-    for new_error, steps in ((2.0, 1), (2.0, 2), (1.0, 1)):
+    for new_error, change in ((2.0, decay.RISE), (2.0, decay.RISE**2), (1.0, decay.RISE**2 / decay.FALL)):
         owner.adapt(new_error, 1.0, optimizer)
-        assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(decay.FIRST * decay.STEP**steps)
+        assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(decay.FIRST * change)
     owner.follow(0, optimizer)
     assert optimizer.param_groups[0]["weight_decay"] == 0
 

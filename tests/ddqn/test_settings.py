@@ -180,3 +180,10 @@ def test_a_small_tau_with_a_long_interval_gives_a_warning():
     DoubleDQN("MlpPolicy", "CartPole-v1", target_update_interval=4, tau=0.001)
     with pytest.warns(UserWarning, match="by about 1,000,000 steps.*set tau to 1"):
         DoubleDQN("MlpPolicy", "CartPole-v1", target_update_interval=1000, tau=0.001)
+
+
+def test_an_exploration_schedule_of_the_users_is_saved(tmp_path):
+    model = DoubleDQN("MlpPolicy", Scripted())
+    model.exploration_schedule = lambda remaining: 0.42
+    model.save(tmp_path / "model")
+    assert DoubleDQN.load(tmp_path / "model", Scripted()).learn(5).exploration_rate == 0.42

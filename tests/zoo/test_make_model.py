@@ -113,7 +113,6 @@ def test_any_task_trains_is_evaluated_continues_and_plays_with_no_settings(train
         scripted(TASKS[task])
     env_id = "Scripted-v0" if TASKS[task] else task
     small = {"learning_starts": 8, "buffer_size": 100, **({"mask_source": "info"} if task == "Taxi" else {})}
-    small |= {"mask_source": "auto"} if (algo, task) == ("rainbow", "action_masks") else {}
     assert make_model(env_id, algo, **small).learn(32)._n_updates > 0
     assert make_model(gym.make(env_id), algo, **small).learn(32)._n_updates > 0
 
