@@ -77,7 +77,7 @@ def published(folder: Path, plot: Path | None) -> None:
 
 
 def from_python(folder: Path, plot: Path | None) -> None:
-    """The class with no argument but the seed. In a short run, ``predict_with="auto"`` must choose the online network."""
+    """The class with no argument but the seed. ``predict_with`` must suit a long run and a short one."""
     rows = []
     for env_id, steps in (("Banana-v0", 600_000), ("CartPole-v1", 20_000)):
         scores: dict[str, list[str]] = {"auto": [], "online": [], "target": []}

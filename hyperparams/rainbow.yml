@@ -2,14 +2,14 @@
 # docs/algorithms.md explains the switches. The other settings are those of ddqn.yml.
 
 Banana-v0: &banana
-  n_timesteps: 200100 # environment steps: 667 episodes of 300
+  n_timesteps: 300000 # environment steps: 1,000 episodes of 300
 
   policy: MlpPolicy
   policy_kwargs:
     net_arch: [100, 100]
 
   target_rule: double
-  n_steps: 3
+  n_steps: 5
   dueling: true
   prioritized: true
   priority_alpha: 0.5
@@ -17,17 +17,17 @@ Banana-v0: &banana
   noisy: true # takes the place of epsilon; false brings epsilon back
   noisy_sigma: 0.5
   n_atoms: 51 # 1 switches the distribution off
-  v_min: -2 # a good agent's discounted return is about 5
-  v_max: 10
 
-  gamma: 0.99
-  tau: 0.001
+  mirror: true # the task is left-right symmetric. Without this, some seeds learn to turn one way only.
+  gap_penalty: 0.5
+  gamma: 0.95
+  tau: 0.02
   predict_with: target
-  learning_rate: 0.0005
+  learning_rate: lin_0.002 # falls linearly to 0
   batch_size: 64
-  train_freq: 4
-  buffer_size: 100000
-  learning_starts: 64
+  train_freq: 16
+  buffer_size: 200000
+  learning_starts: 2000
 
 BananaMemory-v0: *banana
 
