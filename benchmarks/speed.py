@@ -98,7 +98,7 @@ if find_spec("sbx"):
 
 SPACES = {
     "Discrete(64)": spaces.Discrete(64),
-    "A boolean grid, 10 x 10 x 4": spaces.Box(0, 1, (10, 10, 4), bool),
+    "A boolean grid, 10 x 10 x 4": spaces.Box(0, 1, (10, 10, 4), bool),  # type: ignore[arg-type]
     "37 float64 values": spaces.Box(-1, 1, (37,), np.float64),
     "A mixed Dict": spaces.Dict(place=spaces.Box(-1, 1, (6,)), job=spaces.Discrete(10), free=spaces.MultiBinary(8)),
 }

@@ -38,6 +38,7 @@ OURS: dict[str, dict[str, Any]] = {
     "no-gap-penalty": {"gap_penalty": 0},
     "one-step": {"n_steps": 1},
 }
+ABLATED = ["CartPole-large", "MountainCar", "Banana", "Taxi"]  # unless --tasks names more
 STOCK: dict[str, Any] = {"DQN": DQN, "PPO": PPO, "MaskablePPO": MaskablePPO}
 
 
@@ -82,7 +83,7 @@ def task_named(name: str) -> Task:
             np.flatnonzero(env.action_masks()) if hasattr(env, "action_masks") else env.action_space.n
         )
 
-    choices = (random_action, OWN[name].best_action)  # type: ignore[attr-defined]
+    choices = (random_action, OWN[name].best_action)
     scores = (mean_score(OWN[name], lambda _, envs, act=act: map(act, envs), OWN_EPISODES) for act in choices)  # type: ignore[misc]
     return Task(OWN[name], *scores)
 
@@ -130,7 +131,7 @@ def twelve(args: argparse.Namespace) -> None:
 
 
 def ablation(args: argparse.Namespace) -> None:
-    print_shares(args, list(TWELVE), [agent for agent in OURS if agent != "rainbow"], repeated=[])
+    print_shares(args, ABLATED, [agent for agent in OURS if agent != "rainbow"], repeated=[])
 
 
 def own(args: argparse.Namespace) -> None:

@@ -21,7 +21,7 @@ class Task(NamedTuple):
 
 
 def registered(env_id: str, **options: int) -> gym.Env:
-    return gym.make(find_spec(env_id), disable_env_checker=True, **options)  # type: ignore[arg-type]
+    return gym.make(find_spec(env_id), disable_env_checker=True, **options)
 
 
 def rescaled(env_id: str, factor: float, offset: float, reward_factor: float) -> gym.Env:

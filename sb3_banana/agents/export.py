@@ -15,6 +15,8 @@ from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import QFunction, has_own_predict
 from sb3_banana.agents.raw import Normalizer, wrappers_left_out
 
+OUTPUTS = ["q_values", "action"]
+
 
 def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
     """Refuse a format whose file would not play as the model does."""
@@ -94,8 +96,8 @@ def to_onnx(model: BaseAlgorithm, normalizes: bool = True) -> bytes:
             program = th.onnx.export(
                 greedy,
                 (examples,),
-                input_names=list(inputs),
-                output_names=["q_values", "action"],
+                input_names=[f"{name}_input" if name in OUTPUTS else name for name in inputs],
+                output_names=OUTPUTS,
                 dynamic_shapes=([{0: batch}] * len(examples),),
                 dynamo=True,
                 verbose=False,

@@ -17,7 +17,6 @@ from sb3_banana.agents.pretrained import load_pretrained, pretrained_names
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.agents.zips import load_zip
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.observations import as_model_sees
 
 Agent = BaseAlgorithm | BasePolicy | FunctionAgent | NetworkAgent
 ModelSource = Agent | str | Path | th.nn.Module | Callable[[Any], Any]
@@ -115,7 +114,7 @@ class QFunction(th.nn.Module):
 def q_values(model: BaseAlgorithm, observation: Any) -> np.ndarray:
     """The Q-value of each action, for an observation or a batch as ``model.predict`` takes them."""
     if isinstance(model, DoubleDQN):
-        observation = as_model_sees(observation, None, model.observation_fields, model.uses_masks)
+        observation = model.as_seen(observation)
     tensor, is_batch = model.policy.obs_to_tensor(observation)
     with th.no_grad():
         values = QFunction(model)(tensor).cpu().numpy()

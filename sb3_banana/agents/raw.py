@@ -10,7 +10,6 @@ from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import ModelSource, load_model
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.ddqn.env_record import READABLE, EnvRecord
-from sb3_banana.ddqn.observations import as_model_sees
 from sb3_banana.records.layers import layers_in
 
 
@@ -32,7 +31,7 @@ class RawAgent:
     def predict(self, observation: Any, *args: Any, action_masks: Any = None, **kwargs: Any) -> Any:
         """Takes and returns what the model's ``predict`` does."""
         if isinstance(self.model, DoubleDQN):
-            observation = as_model_sees(observation, action_masks, self.model.observation_fields, self.model.uses_masks)
+            observation = self.model.as_seen(observation, action_masks)
         elif action_masks is not None:
             kwargs["action_masks"] = action_masks
         return self.model.predict(self._normalize(observation), *args, **kwargs)

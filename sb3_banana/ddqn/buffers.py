@@ -112,8 +112,8 @@ def is_read_sideways(env: VecEnv) -> bool:
     stack: Any = unwrap_vec_wrapper(env, VecFrameStack)
     space: Any = env.observation_space
     read_as_first = is_image_space(space) and is_image_space_channels_first(space)
-    stacked_last = stack is not None and not stack.stacked_obs.channels_first
-    return bool(read_as_first and stacked_last and unwrap_vec_wrapper(env, VecTransposeImage) is None)
+    stacked_last = read_as_first and stack is not None and not stack.stacked_obs.channels_first
+    return bool(stacked_last and unwrap_vec_wrapper(env, VecTransposeImage) is None)
 
 
 def observation_bytes(space: spaces.Space) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from copy import copy
 from itertools import compress
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, cast
 
 import numpy as np
 import torch as th
@@ -43,7 +43,7 @@ from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, Epsil
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
 from sb3_banana.ddqn.observations import Fields, MaskSource, as_model_sees, readable
 from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, equip, playing_with, policy_for
-from sb3_banana.ddqn.replay import end_episodes, newest_samples
+from sb3_banana.ddqn.replay import all_rewards, end_episodes, newest_samples
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, Run, refill_steps
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.ddqn.twins import TWINS
@@ -51,7 +51,8 @@ from sb3_banana.ddqn.vec_env import LeanVecEnv
 from sb3_banana.envs.symmetry import Symmetry
 from sb3_banana.fused.definitions import twinned
 from sb3_banana.fused.engine import Engine
-from sb3_banana.owners import forwarded
+from sb3_banana.fused.verdict import Learner
+from sb3_banana.owners import Owner, forwarded
 from sb3_banana.records.vector import env_attribute
 from sb3_banana.solving import WINDOW, SolveTracker
 
@@ -181,7 +182,7 @@ class DoubleDQN(DQN):
         self._run = Run()
         self._solving = SolveTracker()
         self.env_record = EnvRecord()
-        self._engine = Engine(self, self._twins, warns_of_gpu=device == "auto")
+        self._engine = Engine(cast(Learner, self), self._twins, warns_of_gpu=device == "auto")
 
         task = readable(env_checks.usable_env(env, verbose), settings.mask_source("mask_source", mask_source))
         policy = policy_for(policy, getattr(task, "observation_space", None))
@@ -294,7 +295,7 @@ class DoubleDQN(DQN):
     @twinned
     def _optimize(self, loss: th.Tensor) -> None:
         self.policy.optimizer.zero_grad()
-        loss.backward()
+        scaling.unitless(loss, self.q_net).backward()
         if self.max_grad_norm is not None:
             th.nn.utils.clip_grad_norm_(self.q_net.parameters(), self.max_grad_norm)
         self.policy.optimizer.step()
@@ -311,24 +312,25 @@ class DoubleDQN(DQN):
         if not (self._needs_reviews() and self._run.is_review_due(self.num_timesteps + self._n_updates)):
             return
         self.policy.set_training_mode(False)
-        buffer, normalizer, random_state = self.replay_buffer, self._vec_normalize_env, np.random.get_state()
-        rewards = buffer.rewards[: buffer.size()]
-        rewards = buffer.to_torch(rewards if normalizer is None else normalizer.normalize_reward(rewards), copy=False)
+        random_state = np.random.get_state()
         with th.no_grad():
-            self._review(buffer.sample(REVIEW_SIZE, env=normalizer), rewards)
+            self._review(self.replay_buffer.sample(REVIEW_SIZE, env=self._vec_normalize_env))
         np.random.set_state(random_state)  # a review that changes nothing leaves the run as it was
 
     def _needs_reviews(self) -> bool:
         return self.scaling or self.weight_decay == "adaptive"
 
-    def _review(self, batch: Any, rewards: th.Tensor) -> None:
-        """:param rewards: All those in the buffer, since a random ``batch`` would miss the rare ones."""
-        newest = newest_samples(self.replay_buffer, 2 * REVIEW_SIZE, self._vec_normalize_env)
+    def _review(self, batch: Any) -> None:
+        buffer, normalizer, networks = self.replay_buffer, self._vec_normalize_env, [self.q_net, self.q_net_target]
+        newest = newest_samples(buffer, 2 * REVIEW_SIZE, normalizer) if DoubleDQN._needs_reviews(self) else None
         if self.scaling:
-            networks = [self.q_net, self.q_net_target]
+            seen = [mirror_half(part, self._mirror) if self._mirror else part for part in (batch, newest) if part]
             layers = [layer for network in networks for layer in self._output_layers(network)]
-            scaling.fit_scales(networks, layers, [batch.observations, newest.observations], rewards)
+            rewards = all_rewards(buffer, batch, normalizer)
+            scaling.fit_scales(networks, layers, [part.observations for part in seen], rewards)
         if self.weight_decay == "adaptive":
+            if newest is None:
+                refuse("weight_decay", "adaptive", f"a number with a {type(buffer).__name__}")
             new, old = (
                 (self._expected_targets(part) - self.q_net(part.observations).gather(1, part.actions.long())).abs()
                 for part in (newest, batch)
@@ -340,15 +342,13 @@ class DoubleDQN(DQN):
         """The TD targets of a batch, by the target network alone, and with no noise."""
         rewards, q_next = batch.rewards, self.q_net_target(batch.next_observations)
         if self.gap_penalty:
-            rewards = rewards - self.gap_penalty * targets.action_gaps(
-                self.q_net_target(batch.observations), batch.actions
-            )
+            gaps = targets.action_gaps(self.q_net_target(batch.observations), batch.actions)
+            rewards = rewards - self.gap_penalty * gaps
         discounts = self.gamma if batch.discounts is None else batch.discounts
         return targets.td_target(rewards, batch.dones, discounts, q_selector=q_next, q_evaluator=q_next)
 
-    def _output_layers(self, network: th.nn.Module) -> list[th.nn.Module]:
-        layers = self._twins.find_layers(network)
-        return [] if layers is None else [stream[-1] for stream in layers.streams]
+    def _output_layers(self, network: Any) -> list[th.nn.Module]:
+        return [network.q_net[-1]] if isinstance(getattr(network, "q_net", None), th.nn.Sequential) else []
 
     # Collecting experience. SB3's learn() takes turns between collect_rollouts() and train().
 
@@ -374,6 +374,8 @@ class DoubleDQN(DQN):
             self._is_exploring = True
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             self._is_exploring = False
+            if self.uses_masks:
+                masks.check_actions(self._last_obs, buffer_actions, self.action_space.n, self.num_timesteps)
 
             # 2. Step the environments. One whose episode ends is reset, and leaves its last observation in its info.
             new_obs, rewards, dones, infos = env.step(actions)
@@ -391,7 +393,7 @@ class DoubleDQN(DQN):
 
             # 4. Store the transition, and move the clocks: epsilon, the learning rate and any timed target update.
             self._update_info_buffer(infos, dones)
-            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             run.count_step(len(ended))
             self._epsilon.decay_per_episode(is_over)
             if ended:
@@ -405,7 +407,7 @@ class DoubleDQN(DQN):
                 continue_training = False
 
         rollout = RolloutReturn(run.steps * env.num_envs, run.episodes, continue_training)
-        if continue_training:  # after a stop there is no update, and the next learn() goes on with this rollout
+        if continue_training:  # after a stop there is no update, and a continued run goes on with this rollout
             run.start_rollout()
             callback.on_rollout_end()
             self._follow_settings()
@@ -439,7 +441,8 @@ class DoubleDQN(DQN):
             store(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         else:  # there is no last or raw observation to put in, so SB3's slow copy can be spared
             self._last_original_obs, self._last_obs = self._last_obs, new_obs
-            replay_buffer.add(self._last_original_obs, new_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
+            next_obs = dict(new_obs) if isinstance(new_obs, dict) else new_obs  # add() reshapes a Dict's parts
+            replay_buffer.add(self._last_original_obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
 
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
@@ -482,7 +485,7 @@ class DoubleDQN(DQN):
         :param action_masks: A flag for each legal action, for a model that was trained with masks.
         """
         if observation is not self._last_obs or action_masks is not None:
-            observation = as_model_sees(observation, action_masks, self.observation_fields, self.uses_masks)
+            observation = self.as_seen(observation, action_masks)
         if self._is_exploring and not deterministic:
             actions = self._greedy_actions(observation)
         else:
@@ -491,6 +494,12 @@ class DoubleDQN(DQN):
                     return self.policy.predict(observation, state, episode_start, deterministic=True)
                 actions = self._greedy_actions(observation)
         return self._explore(actions, observation, self._epsilon.value), state
+
+    def as_seen(self, observation: Any, action_masks: np.ndarray | None = None) -> Any:
+        """An observation as the task gives it, in the form that the policy takes."""
+        return as_model_sees(
+            observation, action_masks, self.observation_space, self.observation_fields, self.uses_masks
+        )
 
     @twinned
     def _greedy_actions(self, observation: Observation) -> np.ndarray:
@@ -543,7 +552,7 @@ class DoubleDQN(DQN):
         name = tb_log_name or type(self).__name__
         self._ensure_buffer()
         try:
-            with self._engine.running(self):
+            with self._engine.running(cast(Learner, self)):
                 return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         except finite.NotFiniteError:
             self._last_obs = None  # so that the next call starts a new episode
@@ -581,6 +590,8 @@ class DoubleDQN(DQN):
         check_finite = finite.StepCheck(self._vec_normalize_env)
         ready = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         check_finite(self.num_timesteps, self._last_obs)
+        if self.uses_masks:
+            masks.check_step(self._last_obs, [], self.action_space.n, self.num_timesteps)
         self._run.refilled_at = self.num_timesteps + refill
         return ready
 
@@ -621,8 +632,9 @@ class DoubleDQN(DQN):
 
         The settings are checked here, because the keywords of ``load`` never pass through ``__init__``.
         """
-        for owner in (self._settings, self._epsilon, self._decay, self._run, self._solving, self.env_record):
+        for owner in self._saved_owners():
             owner.restore(vars(self))
+        self.env_record.restore(vars(self))
         self._follow_settings()
         self._setup_lr_schedule()
         self.uses_masks = self.mask_source is not None and masks.has_mask(self.observation_space, self.action_space)
@@ -733,7 +745,7 @@ class DoubleDQN(DQN):
         """Save the model as SB3 does. A kill or a full disk leaves the previous file whole."""
         flat = copy(self)  # SB3 saves a model's attributes, so this one gets its owners' fields as attributes
         vars(flat).update(saving.header(type(self)), **self.env_record.to_saved())
-        for owner in (self._settings, self._epsilon, self._decay, self._run, self._solving):
+        for owner in self._saved_owners():
             vars(flat).update(owner.to_saved())
         with saving.model_writer(path) as file:
             super(DoubleDQN, flat).save(file, exclude, include)
@@ -788,16 +800,10 @@ class DoubleDQN(DQN):
             warnings.warn(f"{path} keeps its size: buffer_size is {size:,}, not {self.buffer_size:,}.", stacklevel=2)
             self.buffer_size = size
 
+    def _saved_owners(self) -> list[Owner]:
+        return [self._settings, self._epsilon, self._decay, self._run, self._solving]
+
     def _excluded_save_params(self) -> list[str]:
-        owners = [
-            "_settings",
-            "_epsilon",
-            "_random_actions",
-            "_decay",
-            "_duties",
-            "_run",
-            "_solving",
-            "env_record",
-            "_engine",
-        ]
-        return [*super()._excluded_save_params(), *owners, "_mirror", "_is_exploring", "exploration_schedule"]
+        owners = [name for name, value in vars(self).items() if isinstance(value, Owner)]
+        others = ["env_record", "_engine", "_random_actions", "_duties", "_mirror", "_is_exploring"]
+        return [*super()._excluded_save_params(), *owners, *others, "exploration_schedule"]

@@ -7,6 +7,7 @@ import torch as th
 from sb3_banana.owners import Owner
 
 Decay = float | Literal["adaptive"]
+DECOUPLED = "decoupled_weight_decay"
 FIRST, LOWEST, HIGHEST = 0.01, 0.001, 1.0
 # What one review multiplies or divides the rate by. It falls slowly, since a decay that works hides the need for it.
 RISE, FALL = 1.15, 1.05
@@ -22,9 +23,10 @@ class WeightDecay(Owner):
         self.rate = 0.0
 
     def follow(self, setting: Decay, optimizer: th.optim.Optimizer) -> None:
-        if not setting and not self.rate:  # any decay that the optimizer has is the user's own
-            return
-        if "decoupled_weight_decay" not in optimizer.defaults or optimizer.defaults["weight_decay"]:
+        is_ours = optimizer.param_groups[0].get(DECOUPLED) != optimizer.defaults.get(DECOUPLED)
+        if not (setting or self.rate or (is_ours and not optimizer.defaults.get("weight_decay"))):
+            return  # any decay that the optimizer has is the user's own
+        if DECOUPLED not in optimizer.defaults or optimizer.defaults["weight_decay"]:
             raise ValueError(
                 f"weight_decay={setting!r} needs an Adam that has no weight decay of its own. Set weight_decay=0 to "
                 "keep the optimizer that policy_kwargs gives."

@@ -34,7 +34,7 @@ class Duties:
 
 
 def _checksum(network: th.nn.Module) -> float:
-    return sum(parameter.detach().double().sum().item() for parameter in network.parameters())
+    return sum(parameter.detach().cpu().double().sum().item() for parameter in network.parameters())
 
 
 def is_ours(owner: object, method: str) -> bool:

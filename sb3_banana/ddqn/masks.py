@@ -17,8 +17,15 @@ from sb3_banana.fused.layout import ILLEGAL
 
 def has_mask(space: spaces.Space, actions: spaces.Discrete) -> bool:
     """Stacked frames hold several masks end to end, of which the last one counts."""
-    shape = space[MASK].shape if isinstance(space, spaces.Dict) and MASK in space.spaces else None
-    return shape is not None and len(shape) == 1 and shape[0] % int(actions.n) == 0
+    if not (isinstance(space, spaces.Dict) and MASK in space.spaces):
+        return False
+    shape: Any = space[MASK].shape
+    if len(shape) != 1 or shape[0] % actions.n or isinstance(space[MASK], spaces.MultiDiscrete):
+        raise ValueError(
+            f"The observation's {MASK} must hold a flag for each of the {actions.n} actions, but is {space[MASK]}. "
+            "If it is no such mask, set mask_source=None."
+        )
+    return True
 
 
 def check_not_normalized(normalizer: VecNormalize | None) -> None:
@@ -52,5 +59,13 @@ def check_step(observations: Any, ended: list[dict[str, Any]], n_actions: Any, s
             "episode there, or add an action that is always legal, such as waiting."
         )
     for info in ended:
-        if "terminal_observation" in info and not np.any(legal_actions(info["terminal_observation"], n_actions)):
+        if "terminal_observation" in info and max(info["terminal_observation"][MASK][-n_actions:]) <= 0:
             info["TimeLimit.truncated"] = False
+
+
+def check_actions(observations: Any, actions: np.ndarray, n_actions: Any, step: int) -> None:
+    if not legal_actions(observations, n_actions)[np.arange(len(actions)), np.ravel(actions)].all():
+        raise ValueError(
+            f"At step {step:,} your predict or _sample_action has chosen an action that the mask rules out. Choose "
+            "among the legal ones, or set mask_source=None."
+        )

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from torch.nn import ModuleDict
 
 from sb3_banana.ddqn.vec_env import LeanVecEnv
 
@@ -18,7 +19,6 @@ MaskSource = Literal["observation", "auto", "info"]
 # For each key of the flat Dict: the keys and indices that lead to its value, the number from which that counts, and
 # its shape. These are plain lists, since they are saved with the model.
 Fields = dict[str, list[Any]]
-NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def readable(env: Any, mask_source: MaskSource | None = "observation") -> Any:
@@ -26,15 +26,16 @@ def readable(env: Any, mask_source: MaskSource | None = "observation") -> Any:
     if env is None:
         return None
     whole = env.observation_space
-    parts = whole.values() if isinstance(whole, spaces.Dict) else [whole]
-    if all(map(_is_readable, parts)) and _mask_to_fetch(env, mask_source) is None:
+    parts = whole.items() if isinstance(whole, spaces.Dict) else [("observation", whole)]
+    is_readable = all(_readable_part(key, part, env, mask_source) == (key, part) for key, part in parts)
+    if is_readable and _mask_to_fetch(env, mask_source) is None:
         return env
     if not isinstance(env, VecEnv):
         return ReadableObservation(env, mask_source)
     if type(env) in (DummyVecEnv, LeanVecEnv):
-        return type(env)([partial(ReadableObservation, part, mask_source) for part in env.envs])
+        return LeanVecEnv([partial(ReadableObservation, part, mask_source) for part in vars(env)["envs"]])
     raise ValueError(
-        f"The {'action masks' if all(map(_is_readable, parts)) else 'observations'} of this {type(env).__name__} "
+        f"The {'action masks' if is_readable else 'observations'} of this {type(env).__name__} "
         f"cannot be read. Wrap each of its environments in sb3_banana.ReadableObservation(env, {mask_source!r})."
     )
 
@@ -53,20 +54,21 @@ class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.left_out: list[str] = []
         parts: dict[str, spaces.Space] = {}
         for path, space in _leaves(env.observation_space, []):
-            key = "/".join(map(str, path)).replace(".", "_") or "observation"
-            if isinstance(space, NUMERIC):
+            key, part = _readable_part("/".join(map(str, path)) or "observation", space, env, mask_source)
+            if part is not None:
                 start = np.ravel(getattr(space, "start", 0))
-                key += "_from_0" * bool(start.any())  # another name, so that no value is ever shifted twice
-                parts[key] = part = _readable_space(space)
+                parts[key] = part
                 self.observation_fields[key] = [path, start.tolist() if space.shape else start.item(), part.shape]
             else:
                 self.left_out.append(key)
         if not parts:
             raise ValueError(f"A DQN needs numbers to observe, but this environment gives {env.observation_space}.")
         self.fetches = _mask_to_fetch(env, mask_source)
+        if self.fetches == "method":
+            _check_same_actions(env)
         if self.fetches is not None:
             parts[MASK] = spaces.MultiBinary(int(env.action_space.n))  # type: ignore[attr-defined]
-        self.observation_space: spaces.Dict = spaces.Dict(parts)
+        self.observation_space = spaces.Dict(parts)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -77,37 +79,39 @@ class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self._converted(observation, info, terminated), reward, terminated, truncated, info
 
     def _converted(self, observation: Any, info: dict[str, Any], terminated: bool = False) -> dict[str, np.ndarray]:
-        flat = flatten(observation, self.observation_fields)
+        flat = flatten(observation, self.observation_fields, is_single=True)
         if self.fetches is None:
             return flat
-        shape = self.observation_space[MASK].shape
+        shape = (int(self.action_space.n),)  # type: ignore[attr-defined]
         if terminated:  # no action follows, and many environments cannot say what would be legal
-            mask = np.ones(shape)  # type: ignore[arg-type]
+            mask: Any = np.ones(shape)
         else:
-            mask = info.get(MASK) if self.fetches == "info" else self.env.get_wrapper_attr("action_masks")()
+            mask = info.get(MASK) if self.fetches == "info" else self.env.get_wrapper_attr("action_masks")
+            mask = mask() if callable(mask) else mask
         if np.shape(mask) != shape:
             source = f"info[{MASK!r}]" if self.fetches == "info" else "action_masks()"
             raise ValueError(f"The environment's {source} must hold a flag for each action, but is {mask!r}.")
         return flat | {MASK: (np.asarray(mask) > 0).astype(np.int8)}
 
 
-def flatten(observation: Any, fields: Fields) -> dict[str, np.ndarray]:
+def flatten(observation: Any, fields: Fields, is_single: bool = False) -> dict[str, np.ndarray]:
     """The flat Dict for an observation as its environment gives it, or for a batch of them."""
     flat = {}
     for key, (path, start, shape) in fields.items():
         value = np.asarray(reduce(getitem, path, observation))
-        if tuple(shape) != value.shape[value.ndim - len(shape) :]:  # a lone number, or a table of discrete values
-            value = value.reshape(shape if value.size == shape[0] else (-1, *shape))
+        if is_single or tuple(shape) != value.shape[value.ndim - len(shape) :]:  # a lone number, or a table
+            value = value.reshape(shape if is_single or value.size == shape[0] else (-1, *shape))
         flat[key] = value - np.asarray(start) if key.endswith("_from_0") else value
     return flat
 
 
-def as_model_sees(observation: Any, mask: Any, fields: Fields | None, uses_masks: bool) -> Any:
-    """An observation for ``predict`` in the model's own space, whether it comes from the wrapper or from below it."""
+def as_model_sees(observation: Any, mask: Any, space: Any, fields: Fields | None, uses_masks: bool) -> Any:
+    """An observation for ``predict`` in the model's ``space``, whether it comes from the wrapper or from below it."""
     if fields and not (isinstance(observation, dict) and observation.keys() >= fields.keys()):
         observation = flatten(observation, fields)
-    elif fields:
-        observation = {key: part for key, part in observation.items() if key in fields or key == MASK}  # but no text
+    elif fields:  # the keys fit, but there may be text, lone numbers and tables among the parts
+        rows = {key: [[key], 0, space[key].shape] for key in fields if len(space[key].shape) == 1}
+        observation = {key: observation[key] for key in space if key in observation} | flatten(observation, rows)
     if mask is not None and not uses_masks:
         raise ValueError("This model was trained without action masks. Train it with mask_source='auto' or 'info'.")
     if mask is not None:
@@ -124,24 +128,40 @@ def _leaves(space: spaces.Space, path: list[Any]) -> Iterator[tuple[list[Any], s
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _leaves(part, [*path, key])
-    elif isinstance(space, NUMERIC) or (space.dtype is not None and space.dtype.kind == "U"):
+    elif _holds_numbers(space) or (space.dtype is not None and space.dtype.kind == "U"):
         yield path, space
     else:
         raise ValueError(f"A DQN needs observations of a fixed size, so it cannot read {space}. Wrap the environment.")
 
 
-def _readable_space(space: Any) -> spaces.Space:
-    if isinstance(space, spaces.Discrete):
-        return spaces.Discrete(space.n)
-    if isinstance(space, spaces.MultiDiscrete):
-        return spaces.MultiDiscrete(space.nvec.ravel())
-    return space if space.shape else spaces.Box(space.low[None], space.high[None], dtype=space.dtype)
+def _holds_numbers(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
-def _is_readable(space: Any) -> bool:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return not space.start.any() and len(space.shape) <= 1
-    return isinstance(space, NUMERIC) and space.shape != ()
+def _readable_part(key: Any, space: Any, env: Any, mask_source: MaskSource | None) -> tuple[str, Any]:
+    """A part's name and space as SB3 needs them. The space is None for anything but numbers."""
+    name = str(key).replace(".", "_")
+    name += "_" * hasattr(ModuleDict(), name)  # the name of a layer, which cannot be "items" or "type", say
+    if not _holds_numbers(space):
+        return name, None
+    if key == MASK and mask_source is not None and np.prod(space.shape) == env.action_space.n:
+        is_row = len(space.shape) == 1 and not isinstance(space, spaces.MultiDiscrete)
+        return name, space if is_row else spaces.Box(0, 1, (int(env.action_space.n),))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and (space.start.any() or space.start.ndim > 1):
+        name += "_from_0" * bool(space.start.any())  # another name, so that no value is ever shifted twice
+        return name, spaces.MultiDiscrete(space.nvec.ravel()) if space.shape else spaces.Discrete(space.n)  # type: ignore[union-attr]
+    is_lone_number = isinstance(space, spaces.Box) and not space.shape
+    return name, spaces.Box(space.low[None], space.high[None], dtype=space.dtype) if is_lone_number else space
+
+
+def _check_same_actions(env: Any) -> None:
+    while isinstance(env, gym.Wrapper) and not hasattr(env, "action_masks"):
+        if isinstance(env, gym.ActionWrapper):
+            raise ValueError(
+                f"{type(env).__name__} changes the actions, so the action_masks() below it would rule out the wrong "
+                "ones. Give that wrapper an action_masks() of its own, or set mask_source=None."
+            )
+        env = env.env
 
 
 def _mask_to_fetch(env: gym.Env | VecEnv, mask_source: MaskSource | None) -> str | None:
@@ -149,8 +169,7 @@ def _mask_to_fetch(env: gym.Env | VecEnv, mask_source: MaskSource | None) -> str
     if isinstance(env.observation_space, spaces.Dict) and MASK in env.observation_space.keys():  # noqa: SIM118
         return None
     with suppress(Exception):  # a VecEnv of one's own need not answer
-        if mask_source == "auto" and (env.has_attr if isinstance(env, VecEnv) else env.has_wrapper_attr)(
-            "action_masks"
-        ):
+        has_attribute = env.has_attr if isinstance(env, VecEnv) else env.has_wrapper_attr
+        if mask_source == "auto" and has_attribute("action_masks"):
             return "method"
     return "info" if mask_source == "info" else None

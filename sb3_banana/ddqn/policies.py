@@ -81,6 +81,7 @@ def equip(policy: Any, scaled: bool, masked: bool) -> None:
         if scaled:  # C51's atoms are in the task's units already
             scaling.add_scales(network, of_values=len(getattr(network, "atoms", ())) <= 1)
         if masked:
+            network.register_buffer("is_masked", th.tensor(True))  # so that a network without the hook refuses to load
             network.register_forward_hook(masks.mask_values)
 
 

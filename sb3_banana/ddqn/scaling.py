@@ -31,10 +31,12 @@ def scale_inputs(extractor: Any, _: Any, inputs: th.Tensor) -> th.Tensor:
 
 
 def scale_values(network: Any, _: Any, outputs: th.Tensor) -> th.Tensor:
-    q_values = outputs * network.unit
-    if q_values.requires_grad:  # the layers get the gradient of a squared error in their own units
-        q_values.register_hook(lambda gradient: gradient / network.unit**2)
-    return q_values
+    return outputs * network.unit
+
+
+def unitless(loss: th.Tensor, network: Any) -> th.Tensor:
+    """A squared error as the layers see it, so that Adam's epsilon and ``max_grad_norm`` suit rewards of any size."""
+    return loss / network.unit[0] ** 2 if hasattr(network, "unit") else loss
 
 
 def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
@@ -49,7 +51,7 @@ def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tup
     if (factor == 1).all() and (share_set := inputs[:, is_flag].mean()) > 0:
         factor = th.where(is_flag, (FLAG_SIZE * share_set.rsqrt()).clamp(min=1), factor)
     due = ((is_outgrown | (factor == 1) | (centre == 0)) & ~is_flag).nonzero().ravel()
-    mean = inputs[:, due].double().mean(dim=0).float()
+    mean = inputs[:, due].cpu().double().mean(dim=0).to(inputs)
     offsets = inputs[:, due] - mean
     spread = th.maximum(offsets.square().mean(dim=0).sqrt(), offsets.abs().amax(dim=0) / FARTHEST_INPUT)
     return centre.index_copy(0, due, mean), factor.index_copy(0, due, th.where(spread > 0, 1 / spread, factor[due]))

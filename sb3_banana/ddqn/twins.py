@@ -31,7 +31,12 @@ NETWORK = (
     *named("stable_baselines3.common.preprocessing:", "preprocess_obs is_image_space"),
     *named("torch.nn.functional:", "linear relu one_hot"),
 )
-GRADIENT = ("model._optimize", "optimizer.zero_grad", "torch.nn.utils:clip_grad_norm_")
+GRADIENT = (
+    "model._optimize",
+    "sb3_banana.ddqn.scaling:unitless",
+    "optimizer.zero_grad",
+    "torch.nn.utils:clip_grad_norm_",
+)
 
 TWINS = Twins(
     replace={

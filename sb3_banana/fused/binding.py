@@ -18,7 +18,7 @@ class Binding:
     def __init__(self, verdict: Verdict, networks: tuple[th.nn.Module, ...], optimizer: th.optim.Optimizer) -> None:
         self.online, target = (list(network.parameters()) for network in networks)
         self.optimizer, parts = optimizer, verdict.fused_parts
-        roles = {updates.ONLINE: self.online}
+        roles: dict[int, list[Any]] = {updates.ONLINE: self.online}
         if parts & {LOSS, TARGET_UPDATE}:
             roles[updates.TARGET] = target
         if LOSS in parts:

@@ -32,7 +32,7 @@ class Encoder:
         part: Any
         for key, part in parts_of(space).items():
             is_one_hot = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
-            choices = np.ravel(getattr(part, "nvec", None) if part.shape else part.n) if is_one_hot else NOT_ONE_HOT
+            choices = np.ravel(getattr(part, "nvec" if part.shape else "n")) if is_one_hot else NOT_ONE_HOT
             divisor = np.float32(255 if normalize_images and is_image_space(part) else 1)
             self.fields.append(Field(key, math.prod(part.shape), self.width, choices.astype(np.int64), divisor))
             self.width += get_flattened_obs_dim(part)

@@ -148,7 +148,8 @@ class CompiledMethods:
         if isinstance(loss, th.Tensor):  # a weight that it does not depend on gets no gradient, and is skipped
             for parameter in self.binding.online:
                 parameter.grad = None
-            loss.backward()
+            unit = getattr(self.model.q_net, "unit", None)
+            (loss if unit is None else loss / unit[0] ** 2).backward()
             self._follow_users_changes()
             tables = tables.copy()
             tables[GRADIENT] = [0 if grad is None else grad.data_ptr() for grad in map(_grad, self.binding.online)]

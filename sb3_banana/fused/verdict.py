@@ -111,7 +111,7 @@ class _Inspection:
     def general(self, any_device: bool) -> Iterator[str]:
         if not self.model.fused:
             yield "fused=False"
-        if numba.config.DISABLE_JIT:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             yield "NUMBA_DISABLE_JIT is set"
         if any(isinstance(module, th.nn.modules.conv._ConvNd) for module in self.model.q_net.modules()):
             yield "the network has convolutions"  # beside them, the twins would gain little

@@ -13,6 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.ddqn import DoubleDQN, targets
 from sb3_banana.ddqn.mirror import mirror_half
+from sb3_banana.ddqn.replay import all_rewards
 from sb3_banana.ddqn.settings import Settings
 from sb3_banana.ddqn.targets import TargetRule
 from sb3_banana.rainbow import categorical, settings, support
@@ -52,6 +53,7 @@ class Rainbow(DoubleDQN):
     _twins = TWINS
     _setting_names = (*DoubleDQN._setting_names, *settings.CHECKS)
     q_net: Any
+    q_net_target: Any
     exploration_initial_eps: Any
     exploration_final_eps: Any
 
@@ -146,12 +148,13 @@ class Rainbow(DoubleDQN):
     def _needs_reviews(self) -> bool:
         return super()._needs_reviews() or self.n_atoms > 1
 
-    def _review(self, batch: Any, rewards: th.Tensor) -> None:
+    def _review(self, batch: Any) -> None:
         """Where returns are clipped alike, all actions look alike. So the support grows, or else the user is told."""
-        super()._review(batch, rewards)
+        super()._review(batch)
         if self.n_atoms == 1:
             return
         returns, ends = self._expected_targets(batch), (self.q_net.atoms[0].item(), self.q_net.atoms[-1].item())
+        rewards = all_rewards(self.replay_buffer, batch, self._vec_normalize_env)
         extremes = th.cat([returns.ravel(), th.stack(rewards.aminmax()), returns.new_zeros(1)]).aminmax()
         low, high = support.grown_ends(ends, *map(float, extremes))
         low, high = low if self.v_min is None else ends[0], high if self.v_max is None else ends[1]
@@ -160,14 +163,18 @@ class Rainbow(DoubleDQN):
                 support.move_atoms(network.atoms, self._output_layers(network), low, high)
         self.logger.record("train/v_min", low)
         self.logger.record("train/v_max", high)
-        if (self.v_min, self.v_max) != (None, None) and (
-            returns != returns.clamp(low, high)
-        ).float().mean() > MOST_CLIPPED:
+        clipped = (returns != returns.clamp(low, high)).float().mean()
+        if clipped > MOST_CLIPPED and (self.v_min, self.v_max) != (None, None):
             warnings.warn(
                 f"Many returns lie outside v_min={self.v_min} to v_max={self.v_max} and are clipped. Leave both out, "
                 "and the range follows the returns.",
                 stacklevel=1,  # one place, so Python shows it once
             )
+
+    def _output_layers(self, network: Any) -> list[th.nn.Module]:
+        if not isinstance(network, RainbowQNetwork):
+            return super()._output_layers(network)
+        return [stream.layers[-1] for stream in (network.action_stream, network.value_stream) if stream is not None]
 
     def _duties_of_train(self) -> dict[str, str]:
         sampling = dict.fromkeys(("_sample", "_update_priorities"), "prioritized=True") if self.prioritized else {}

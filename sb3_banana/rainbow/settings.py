@@ -42,6 +42,7 @@ def _epsilon(settings: Settings) -> Settings:
     """Noise takes the place of epsilon, unless one of the ``exploration_`` arguments asks for it."""
     start, floor = settings["exploration_initial_eps"], settings["exploration_final_eps"]
     is_left_out = settings["exploration_fraction"] is None and settings["exploration_weights"] is None
+    is_left_out &= settings["exploration_hold"] == 1
     if start == "auto":
         start = 0.0 if settings["noisy"] and is_left_out and floor == settings["exploration_decay"] == "auto" else 1.0
     if floor == "auto":

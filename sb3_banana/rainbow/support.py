@@ -4,7 +4,7 @@ import torch as th
 
 SMALLEST = 1e-6  # how far a support reaches before any reward has been seen
 MARGIN = 0.4  # how far a new end lies beyond the expected returns, as a share of their range
-UNLIKELY = 3.0  # how much lower the logits of atoms beyond the old ends start out
+UNLIKELY = 0.05  # the odds of a new atom beyond the old ends, beside an old one, if the support grows but little
 
 
 def first_ends(v_min: float | None, v_max: float | None) -> tuple[float, float]:
@@ -23,16 +23,15 @@ def grown_ends(ends: tuple[float, float], lowest: float, highest: float) -> tupl
 def move_atoms(atoms: th.Tensor, output_layers: list[th.nn.Module], low: float, high: float) -> None:
     """Spread the ``atoms`` from ``low`` to ``high``, and keep the distributions that the layers give nearly the same.
 
-    Each atom's weights are interpolated between those of the two old atoms around its new place.
+    Each new atom gets the mean weights of the old atoms that C51's projection would share with it.
     """
-    last, new = len(atoms) - 1, th.linspace(low, high, len(atoms), device=atoms.device)
-    position = (new - atoms[0]) * (last / (atoms[-1] - atoms[0]))
-    beyond = (position - position.clamp(0, last)).abs()
-    shares = (1 - (position.clamp(0, last)[:, None] - th.arange(last + 1, device=atoms.device)).abs()).clamp(min=0)
+    new, growth = th.linspace(low, high, len(atoms), device=atoms.device), (high - low) / (atoms[-1] - atoms[0])
+    shares = (1 - (new[:, None] - atoms).abs() / (new[1] - new[0])).clamp(min=0)
+    shares += UNLIKELY / len(atoms) / growth.clamp(max=1e4)  # the farther an atom lies, the more it pulls the mean
+    totals = shares.sum(dim=1, keepdim=True)
     for layer in output_layers:
         for parameter in layer.parameters():
-            parameter.copy_((shares @ parameter.view(-1, last + 1, parameter[0].numel())).view_as(parameter))
+            parameter.copy_((shares / totals @ parameter.view(-1, len(atoms), parameter[0].numel())).view_as(parameter))
     # The last layer serves all actions: a dueling network would cancel a change that all its advantages share.
-    bias = output_layers[-1].get_parameter("bias").view(-1, last + 1)
-    bias -= UNLIKELY * (beyond - beyond.min() > 0)
+    output_layers[-1].get_parameter("bias").view(-1, len(atoms)).add_(totals.log().T)
     atoms.copy_(new)

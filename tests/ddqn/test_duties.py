@@ -14,7 +14,7 @@ class StockTrain(DoubleDQN):
 
 class NoPriorities(Rainbow):
     def _loss(self, replay_data, selector, evaluator):
-        return self.q_net(replay_data.observations).square().mean()
+        return self.q_net.outputs(replay_data.observations).square().mean()
 
 
 @pytest.mark.parametrize(

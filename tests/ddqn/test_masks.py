@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import TransformAction, TransformObservation
+from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -116,3 +118,45 @@ def test_a_mask_that_would_be_normalized_is_refused():
 def test_masks_below_a_vector_wrapper_are_refused_with_the_wrapper_to_use():
     with pytest.raises(ValueError, match=r"ReadableObservation\(env, 'auto'\)"):
         make(env=VecNormalize(make_vec_env(Chores, env_kwargs={"offer": "auto"})), mask_source="auto")
+
+
+def with_mask_as(space, convert):
+    whole = spaces.Dict(x=spaces.Box(0, 1, (3,)), action_mask=space)
+    return TransformObservation(Chores(), lambda parts: parts | {"action_mask": convert(parts["x"].astype(int))}, whole)
+
+
+@pytest.mark.parametrize(
+    ("space", "convert"),
+    [
+        (spaces.MultiDiscrete([2] * 3), np.copy),
+        (spaces.MultiBinary(3), list),
+        (spaces.Box(0, 1, (1, 3)), lambda mask: mask[None]),
+        (spaces.Box(0, 1, (3, 1)), lambda mask: mask[:, None]),
+    ],
+)
+def test_a_mask_of_any_form_is_obeyed(space, convert):
+    model = make(env=with_mask_as(space, convert), exploration_initial_eps=0.1).learn(100)
+    assert model._engine.path == "fused"
+    assert model.predict({"x": np.ones(3), "action_mask": convert(np.array([0, 1, 0]))}, deterministic=True)[0] == 1
+
+
+def test_a_mask_that_cannot_be_matched_with_the_actions_is_refused():
+    with pytest.raises(ValueError, match="a flag for each of the 3 actions"):
+        make(env=with_mask_as(spaces.MultiBinary(2), np.copy))
+    with pytest.raises(ValueError, match="TransformAction changes the actions"):
+        make(env=TransformAction(Chores("auto"), lambda action: 2 - action, None), mask_source="auto")
+
+
+def test_an_illegal_action_of_a_subclass_is_refused():
+    class Stubborn(DoubleDQN):
+        def _sample_action(self, *_):
+            return np.zeros((2, 1), int)
+
+    with pytest.raises(ValueError, match=r"At step 1 .* the mask rules out"):
+        make(Stubborn).learn(3)
+
+
+def test_stock_dqn_cannot_load_the_weights_without_their_masks(tmp_path):
+    make().save(tmp_path / "model")
+    with pytest.raises(RuntimeError, match="is_masked"):
+        DQN.load(tmp_path / "model", custom_objects={"target_update_interval": 1, "exploration_fraction": 0.1})

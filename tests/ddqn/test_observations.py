@@ -16,6 +16,8 @@ KINDS = {
     "table": spaces.MultiDiscrete([[2, 3], [4, 5]], start=[[1, 0], [0, -2]]),
     "nested": spaces.Dict(a=spaces.Dict({"b.c": spaces.Box(0, 1, (2, 2))}), d=spaces.Tuple([spaces.MultiBinary(3)])),
     "grid and text": spaces.Dict(image=spaces.Box(0, 255, (7, 7, 3), np.uint8), mission=spaces.Text(9)),
+    "awkward keys": spaces.Dict({"items": spaces.Discrete(3), "a.b": spaces.Box(0, 1, (2,))}),
+    "odd parts": spaces.Dict(t=spaces.Box(0, 1, ()), u=spaces.MultiDiscrete([[2, 3], [4, 5]])),
     "half precision": spaces.Box(0, 1, (3,), np.float16),
 }
 
@@ -25,6 +27,7 @@ def make(space, cls=DoubleDQN, **settings):
     return cls("auto", Scripted(scores=(5.0,), observation_space=space), policy_kwargs={"net_arch": [9]}, **settings)
 
 
+@pytest.mark.filterwarnings("ignore:.*length of a multi-dimensional")
 @pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])
 @pytest.mark.parametrize("kind", KINDS)
 def test_both_paths_learn_alike_and_the_saved_model_takes_raw_observations(kind, cls, tmp_path):
@@ -38,6 +41,10 @@ def test_both_paths_learn_alike_and_the_saved_model_takes_raw_observations(kind,
         action = loaded.predict(Scripted(observation_space=KINDS[kind]).reset(seed=seed)[0], deterministic=True)[0]
         assert (action.shape, action) == ((), expected)
     cls.load(tmp_path / "model", Scripted(observation_space=KINDS[kind])).learn(5)
+
+
+def test_a_dict_that_starts_with_a_discrete_part_trains_in_torch():
+    assert make(KINDS["Tuple"], fused=False, exploration_initial_eps=0.1).learn(30)._n_updates == 6
 
 
 def test_text_is_left_out_with_a_line_that_says_so(capsys):

@@ -6,6 +6,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_banana import DoubleDQN, Rainbow
 from sb3_banana.ddqn import decay, scaling
@@ -116,3 +117,27 @@ def test_a_hold_ends_with_its_episode():
     model = DoubleDQN("auto", Scripted(length=1), exploration_hold=100, **SMALL).learn(40)
     assert model._random_actions.holds == {}
     assert 10 < np.count_nonzero(np.diff(model.replay_buffer.actions[:40].ravel())) < 30
+
+
+def test_another_models_parameters_bring_no_weight_decay():
+    model = DoubleDQN("auto", Scripted(), **SMALL)
+    model.set_parameters(DoubleDQN("auto", Scripted(), weight_decay=0.5, **SMALL).learn(1).get_parameters())
+    assert model.learn(1).policy.optimizer.param_groups[0]["weight_decay"] == 0
+
+
+def test_a_buffer_that_cannot_give_its_newest_rows_is_scaled_but_needs_a_fixed_decay():
+    class Closed(ReplayBuffer):
+        def sample(self, batch_size, env=None):
+            return super()._get_samples(np.random.randint(0, self.size(), batch_size), env)
+
+        def _get_samples(self, *_):
+            raise NotImplementedError
+
+    settings = {"replay_buffer_class": Closed, "scaling": True, **SMALL}
+    assert DoubleDQN("auto", cartpole(reward=7), **settings).learn(110).q_net.unit == 7
+    with pytest.raises(ValueError, match="a number with a Closed"):
+        DoubleDQN("auto", cartpole(), weight_decay="adaptive", **settings).learn(110)
+
+
+def test_a_hold_turns_rainbows_epsilon_on():
+    assert Rainbow("auto", Scripted(), exploration_hold=9, **SMALL).exploration_initial_eps == 1

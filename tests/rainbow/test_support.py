@@ -26,7 +26,7 @@ def test_returns_of_any_size_are_learned_unclipped_and_saved(reward, tmp_path):
 
 
 def test_an_end_that_is_given_stays():
-    atoms = make(v_min=0.5).learn(500).q_net.atoms
+    atoms = make(v_min=0.5, train_freq=1).learn(1200).q_net.atoms
     assert atoms[0] == 0.5
     assert atoms[-1] > 3
 
@@ -41,3 +41,14 @@ def test_moving_the_atoms_keeps_the_q_values(dueling):
         support.move_atoms(model.q_net.atoms, layers, -2, 13)
     assert model.q_net.atoms[[0, -1]].tolist() == [-2, 13]
     th.testing.assert_close(model.q_net(x), before, atol=0.1, rtol=0)
+
+
+def test_a_support_that_grows_a_thousandfold_keeps_the_order_and_size_of_the_q_values():
+    model, x = make(v_min=0, v_max=1), th.ones(1, 2)
+    model.q_net.trunk = th.nn.Sequential(model.q_net.trunk)  # which the twins do not know
+    layers = model._output_layers(model.q_net)
+    with th.no_grad():
+        layers[0].bias.view(2, 51).sub_(5 * (model.q_net.atoms - th.tensor([[0.1], [0.9]])) ** 2)
+        support.move_atoms(model.q_net.atoms, layers, -1400, 400)
+    low, high = model.q_net(x)[0].tolist()
+    assert -1 < low < high < 2
