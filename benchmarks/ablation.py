@@ -20,7 +20,10 @@ from sb3_banana.analysis.runs import moving_mean, read_run
 STEPS = 200_100  # 667 whole episodes
 # Epsilon as in dqn.yml and qrdqn.yml. With ddqn.yml's slower decay, the schedule alone sets the solving episode.
 EPSILON = {"exploration_fraction": 0.2, "exploration_decay": None}
-ALL_OFF = {"n_steps": 1, "dueling": False, "prioritized": False, "noisy": False, "n_atoms": 1}
+# Every arm has the settings of ddqn.yml, in place of those that rainbow.yml has been tuned to.
+UNTUNED = {"mirror": False, "gap_penalty": 0, "gamma": 0.99, "tau": 0.001, "learning_rate": 0.0005, "train_freq": 4}
+UNTUNED |= {"buffer_size": 100_000, "learning_starts": 64, "n_steps": 3, "v_min": -2, "v_max": 10}
+ALL_OFF = UNTUNED | {"n_steps": 1, "dueling": False, "prioritized": False, "noisy": False, "n_atoms": 1}
 
 
 class Arm(NamedTuple):
@@ -40,7 +43,7 @@ ARMS = {
     "prioritized": Arm("double + prioritized", "rainbow", {**ALL_OFF, **EPSILON, "prioritized": True}),
     "noisy": Arm("double + noisy (no epsilon)", "rainbow", {**ALL_OFF, "noisy": True}),
     "c51": Arm("double + C51", "rainbow", {**ALL_OFF, **EPSILON, "n_atoms": 51}),
-    "rainbow": Arm("Rainbow as shipped (no epsilon)", "rainbow", {}),
+    "rainbow": Arm("Rainbow as shipped (no epsilon)", "rainbow", UNTUNED),
 }
 
 

@@ -152,6 +152,25 @@ LunarLander-v3:
   exploration_fraction: 0.1
   exploration_final_eps: 0.03
 
+# All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
+MinAtar:
+  n_timesteps: 1500000
+  policy: MlpPolicy # on the flattened board
+  policy_kwargs:
+    net_arch: [128, 128]
+  target_rule: double
+  n_steps: 3
+  gap_penalty: 0.5
+  gamma: 0.99
+  tau: 0.01
+  learning_rate: lin_0.001
+  batch_size: 64
+  train_freq: 8
+  buffer_size: 200000
+  learning_starts: 5000
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.02
+
 # Any Atari game. Not tuned: Zoo's settings for DQN, with the double rule, a larger buffer and an earlier start.
 atari:
   n_timesteps: 10000000

@@ -1,5 +1,5 @@
 # python -m rl_zoo3.train --algo rainbow --env Banana-v0
-# docs/algorithms.md explains the switches. The other settings are those of ddqn.yml.
+# docs/algorithms.md explains the settings.
 
 Banana-v0: &banana
   n_timesteps: 300000 # environment steps: 1,000 episodes of 300
@@ -108,6 +108,25 @@ LunarLander-v3:
   v_min: -200
   v_max: 250
   gamma: 0.997
+
+# All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
+MinAtar:
+  n_timesteps: 1500000
+  policy: MlpPolicy # on the flattened board
+  policy_kwargs:
+    net_arch: [128, 128]
+  target_rule: double
+  n_steps: 3
+  gap_penalty: 0.5
+  gamma: 0.99
+  tau: 0.01
+  learning_rate: lin_0.001
+  batch_size: 64
+  train_freq: 8
+  buffer_size: 200000
+  learning_starts: 5000
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.02
 
 # Any Atari game. Not tuned: the settings of ddqn.yml, with every extension on.
 atari:

@@ -116,6 +116,14 @@ def is_read_sideways(env: VecEnv) -> bool:
     return bool(stacked_last and unwrap_vec_wrapper(env, VecTransposeImage) is None)
 
 
+def check_frames_upright(env: VecEnv) -> None:
+    if is_read_sideways(env):
+        raise ValueError(
+            f"SB3 takes an image's shortest axis for its channels, and so misreads stacked frames of shape "
+            f"{env.observation_space.shape}: stack fewer or use larger ones."
+        )
+
+
 def observation_bytes(space: spaces.Space) -> int:
     if isinstance(space, spaces.Dict):
         return sum(map(observation_bytes, space.values()))

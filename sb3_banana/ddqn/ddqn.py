@@ -37,13 +37,14 @@ from stable_baselines3.her import HerReplayBuffer
 from sb3_banana.checks import refuse
 from sb3_banana.ddqn import buffers, env_checks, exploration, finite, masks, saving, scaling, settings, targets
 from sb3_banana.ddqn.decay import Decay, WeightDecay
-from sb3_banana.ddqn.duties import Duties, is_ours
+from sb3_banana.ddqn.duties import OWN_LOOP, Duties, is_ours
 from sb3_banana.ddqn.env_record import EnvRecord
 from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, EpsilonSettings, RandomActions
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
 from sb3_banana.ddqn.observations import Fields, MaskSource, as_model_sees, readable
 from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, equip, playing_with, policy_for
-from sb3_banana.ddqn.replay import all_rewards, end_episodes, newest_samples
+from sb3_banana.ddqn.replay import end_episodes
+from sb3_banana.ddqn.review import Review
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, Run, refill_steps
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.ddqn.twins import TWINS
@@ -60,7 +61,6 @@ Observation = np.ndarray | dict[str, np.ndarray]
 SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")
 # The target network plays once it has moved this many times 1 / tau, so that its lag is a small part of the run.
 MATURE_TARGET = 20
-REVIEW_SIZE = 256  # transitions
 SB3_STORE = DQN._store_transition  # as it is before any patch
 
 
@@ -314,38 +314,21 @@ class DoubleDQN(DQN):
         self.policy.set_training_mode(False)
         random_state = np.random.get_state()
         with th.no_grad():
-            self._review(self.replay_buffer.sample(REVIEW_SIZE, env=self._vec_normalize_env))
+            self._review(Review(self.replay_buffer, self._vec_normalize_env, self.gamma, self.gap_penalty))
         np.random.set_state(random_state)  # a review that changes nothing leaves the run as it was
 
     def _needs_reviews(self) -> bool:
         return self.scaling or self.weight_decay == "adaptive"
 
-    def _review(self, batch: Any) -> None:
-        buffer, normalizer, networks = self.replay_buffer, self._vec_normalize_env, [self.q_net, self.q_net_target]
-        newest = newest_samples(buffer, 2 * REVIEW_SIZE, normalizer) if DoubleDQN._needs_reviews(self) else None
+    def _review(self, review: Review) -> None:
         if self.scaling:
-            seen = [mirror_half(part, self._mirror) if self._mirror else part for part in (batch, newest) if part]
-            layers = [layer for network in networks for layer in self._output_layers(network)]
-            rewards = all_rewards(buffer, batch, normalizer)
-            scaling.fit_scales(networks, layers, [part.observations for part in seen], rewards)
-        if self.weight_decay == "adaptive":
-            if newest is None:
-                refuse("weight_decay", "adaptive", f"a number with a {type(buffer).__name__}")
-            new, old = (
-                (self._expected_targets(part) - self.q_net(part.observations).gather(1, part.actions.long())).abs()
-                for part in (newest, batch)
+            layers = [*self._output_layers(self.q_net), *self._output_layers(self.q_net_target)]
+            scaling.fit_scales(
+                [self.q_net, self.q_net_target], layers, review.observations(self._mirror), review.rewards()
             )
-            self._decay.adapt(new.mean().item(), old.mean().item(), self.policy.optimizer)
+        if self.weight_decay == "adaptive":
+            self._decay.adapt(*review.td_errors(self.q_net, self.q_net_target), self.policy.optimizer)
             self.logger.record("train/weight_decay", self._decay.rate)
-
-    def _expected_targets(self, batch: Any) -> th.Tensor:
-        """The TD targets of a batch, by the target network alone, and with no noise."""
-        rewards, q_next = batch.rewards, self.q_net_target(batch.next_observations)
-        if self.gap_penalty:
-            gaps = targets.action_gaps(self.q_net_target(batch.observations), batch.actions)
-            rewards = rewards - self.gap_penalty * gaps
-        discounts = self.gamma if batch.discounts is None else batch.discounts
-        return targets.td_target(rewards, batch.dones, discounts, q_selector=q_next, q_evaluator=q_next)
 
     def _output_layers(self, network: Any) -> list[th.nn.Module]:
         return [network.q_net[-1]] if isinstance(getattr(network, "q_net", None), th.nn.Sequential) else []
@@ -447,10 +430,7 @@ class DoubleDQN(DQN):
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
         if not self._duties.uses_our_loop and (self.exploration_decay or self.exploration_hold > 1):
-            raise ValueError(
-                "exploration_decay and exploration_hold would have no effect with a collect_rollouts of your own. Let "
-                "it call ours, or set exploration_decay=None for SB3's linear schedule, and exploration_hold=1."
-            )
+            raise ValueError(OWN_LOOP)
         self._epsilon.follow_schedule(self.num_timesteps, self._run.length, self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self._epsilon.value)
         self._n_calls += 1
@@ -722,11 +702,8 @@ class DoubleDQN(DQN):
             return
         if (env := self.env_record.adopt(self.env)) is not self.env:
             self.env, self._vec_normalize_env, self._last_obs = env, unwrap_vec_normalize(env), None
-        if (self.mirror or self.policy_class is not self.policy_aliases["MlpPolicy"]) and buffers.is_read_sideways(env):
-            raise ValueError(
-                f"SB3 takes an image's shortest axis for its channels, and so misreads stacked frames of shape "
-                f"{env.observation_space.shape}: stack fewer or use larger ones."
-            )
+        if self.mirror or self.policy_class is not self.policy_aliases["MlpPolicy"]:  # it would only flatten them
+            buffers.check_frames_upright(env)
         if self.uses_masks:
             masks.check_not_normalized(self._vec_normalize_env)
         if self.observation_fields is None and (fields := env_attribute(env, "observation_fields")):

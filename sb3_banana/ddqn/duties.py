@@ -3,6 +3,10 @@
 import torch as th
 
 PATIENCE = 8  # calls of train() that have changed the network, since one's own may skip a duty now and then
+OWN_LOOP = (
+    "exploration_decay and exploration_hold would have no effect with a collect_rollouts of your own. Let it call "
+    "ours, or set exploration_decay=None for SB3's linear schedule, and exploration_hold=1."
+)
 
 
 class Duties:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
@@ -66,22 +65,6 @@ class NStepDictReplayBuffer(NStepSampling, DictReplayBuffer):
     def __init__(self, *args: Any, n_steps: int, gamma: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.n_steps, self.gamma = n_steps, gamma
-
-
-def newest_samples(buffer: ReplayBuffer, count: int, vec_normalize: VecNormalize | None) -> Any:
-    """``count`` samples from the rows that hold the newest ``count`` transitions. None if the buffer cannot say."""
-    try:
-        ages = np.arange(count) // buffer.n_envs % max(buffer.size(), 1)
-        return buffer._get_samples((buffer.pos - 1 - ages) % buffer.buffer_size, vec_normalize)
-    except (NotImplementedError, AttributeError):
-        return None
-
-
-def all_rewards(buffer: ReplayBuffer, batch: Any, vec_normalize: VecNormalize | None) -> th.Tensor:
-    """A random ``batch`` would miss the rare ones, so it serves only for a buffer that keeps them in its own way."""
-    if not isinstance(getattr(buffer, "rewards", None), np.ndarray) or not buffer.size():
-        return batch.rewards
-    return buffer.to_torch(buffer._normalize_reward(buffer.rewards[: buffer.size()], vec_normalize), copy=False)
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:

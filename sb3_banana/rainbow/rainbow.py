@@ -13,7 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.ddqn import DoubleDQN, targets
 from sb3_banana.ddqn.mirror import mirror_half
-from sb3_banana.ddqn.replay import all_rewards
+from sb3_banana.ddqn.review import Review
 from sb3_banana.ddqn.settings import Settings
 from sb3_banana.ddqn.targets import TargetRule
 from sb3_banana.rainbow import categorical, settings, support
@@ -148,13 +148,13 @@ class Rainbow(DoubleDQN):
     def _needs_reviews(self) -> bool:
         return super()._needs_reviews() or self.n_atoms > 1
 
-    def _review(self, batch: Any) -> None:
+    def _review(self, review: Review) -> None:
         """Where returns are clipped alike, all actions look alike. So the support grows, or else the user is told."""
-        super()._review(batch)
+        super()._review(review)
         if self.n_atoms == 1:
             return
-        returns, ends = self._expected_targets(batch), (self.q_net.atoms[0].item(), self.q_net.atoms[-1].item())
-        rewards = all_rewards(self.replay_buffer, batch, self._vec_normalize_env)
+        ends = self.q_net.atoms[0].item(), self.q_net.atoms[-1].item()
+        returns, rewards = review.td_targets(review.batch, self.q_net_target), review.rewards()
         extremes = th.cat([returns.ravel(), th.stack(rewards.aminmax()), returns.new_zeros(1)]).aminmax()
         low, high = support.grown_ends(ends, *map(float, extremes))
         low, high = low if self.v_min is None else ends[0], high if self.v_max is None else ends[1]
