@@ -143,7 +143,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--agents", nargs="+", choices=[*OURS, "DQN", "PPO"])
     parser.add_argument("--tasks", nargs="+", choices=[*TWELVE, *OWN])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13], help="tuning saw those from 100")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23], help="tuning saw 11 to 13, and from 100")
     parser.add_argument("--folder", type=Path, default=Path("runs/untuned"))
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)

@@ -202,7 +202,7 @@ default:
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
-  gamma: 0.99
+  gamma: 0.992
   tau: 0.01
   predict_with: target
   learning_rate: lin_0.0015

@@ -157,7 +157,7 @@ default:
   weight_decay: adaptive # only as much as it takes to keep the network from learning noise by heart
   n_steps: 3
   gap_penalty: 0.5
-  gamma: 0.99
+  gamma: 0.992
   tau: 0.01
   predict_with: target
   learning_rate: lin_0.0015

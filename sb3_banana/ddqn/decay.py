@@ -11,7 +11,9 @@ DECOUPLED = "decoupled_weight_decay"
 FIRST, LOWEST, HIGHEST = 0.01, 0.001, 1.0
 # What one review multiplies or divides the rate by. It falls slowly, since a decay that works hides the need for it.
 RISE, FALL = 1.15, 1.05
-MEMORIZING = 1.15  # the ratio of the error on new transitions to that on old ones above which the rate rises
+# The rate rises while the error on new transitions is this many times that on old ones, and also larger by this share
+# of a typical reward. Without the second test, the small surprises of a task that has no noise would count too.
+MEMORIZING, NEGLIGIBLE = 1.15, 0.02
 
 
 class WeightDecay(Owner):
@@ -37,5 +39,6 @@ class WeightDecay(Owner):
 
     def adapt(self, new_error: float, old_error: float, optimizer: th.optim.Optimizer) -> None:
         """A network that does much worse on transitions that it has not trained on yet is memorizing the others."""
-        self.rate = min(max(self.rate * (RISE if new_error > MEMORIZING * old_error else 1 / FALL), LOWEST), HIGHEST)
+        change = RISE if new_error > max(MEMORIZING * old_error, old_error + NEGLIGIBLE) else 1 / FALL
+        self.rate = min(max(self.rate * change, LOWEST), HIGHEST)
         self.follow("adaptive", optimizer)

@@ -90,10 +90,12 @@ class RandomActions:
     """Draws the random actions of a model's own environments, and holds each for a random number of steps.
 
     A hold of n steps has odds of 1 / n**2 (Dabney et al. 2021). The rare long ones reach far where dithering cannot.
+    They also waste steps where a goal takes many different actions, so only every other episode has holds.
     """
 
     def __init__(self) -> None:
         self.holds: dict[int, list[int]] = {}  # for an environment's index: the action, and the steps that are left
+        self.dithering: set[int] = set()  # the environments whose present episode has no holds
 
     def explore(
         self, actions: np.ndarray, epsilon: float | None, draw: Draw, legal: Any, longest: int = 1
@@ -109,7 +111,10 @@ class RandomActions:
             if not (left and (mask is None or mask[action])):
                 if epsilon is not None and np.random.random() >= epsilon:
                     continue
-                action, left = draw(mask), 1 if longest == 1 else min(np.random.zipf(2), longest)
+                action, left = (
+                    draw(mask),
+                    1 if longest == 1 or index in self.dithering else min(np.random.zipf(2), longest),
+                )
             actions.flat[index] = action
             if left > 1:
                 self.holds[index] = [action, left - 1]
@@ -117,6 +122,7 @@ class RandomActions:
 
     def end_episodes(self, dones: list[bool]) -> None:
         self.holds = {index: hold for index, hold in self.holds.items() if not dones[index]}
+        self.dithering ^= {index for index, done in enumerate(dones) if done}
 
 
 def random_action(space: spaces.Discrete, weights: Sequence[float] | None, legal: np.ndarray | None) -> int:

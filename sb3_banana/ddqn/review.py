@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_banana.checks import refuse
 from sb3_banana.ddqn import targets
 from sb3_banana.ddqn.mirror import mirror_half
+from sb3_banana.ddqn.scaling import value_unit
 from sb3_banana.envs.symmetry import Symmetry
 
 N_RANDOM, N_NEWEST = 256, 512  # transitions. The newest reach back to about the previous review.
@@ -54,11 +55,12 @@ class Review:
         return targets.td_target(rewards, batch.dones, discounts, q_selector=q_next, q_evaluator=q_next)
 
     def td_errors(self, online: th.nn.Module, target: th.nn.Module) -> tuple[float, float]:
-        """The mean size of the TD error on the newest transitions, and on random ones."""
+        """The mean size of the TD error on the newest transitions and on random ones, in units of a typical reward."""
         if self.newest is None:
             refuse("weight_decay", "adaptive", f"a number with a {type(self.buffer).__name__}")
         new, old = (
             self.td_targets(batch, target) - online(batch.observations).gather(1, batch.actions.long())
             for batch in (self.newest, self.batch)
         )
-        return new.abs().mean().item(), old.abs().mean().item()
+        unit = value_unit(self.rewards(), 1)
+        return new.abs().mean().item() / unit, old.abs().mean().item() / unit

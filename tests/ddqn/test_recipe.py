@@ -100,6 +100,8 @@ def test_the_adaptive_decay_rises_only_while_new_transitions_surprise_the_networ
     for new_error, change in ((2.0, decay.RISE), (2.0, decay.RISE**2), (1.0, decay.RISE**2 / decay.FALL)):
         owner.adapt(new_error, 1.0, optimizer)
         assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(decay.FIRST * change)
+    owner.adapt(0.002, 0.001, optimizer)  # too small to be noise
+    assert owner.rate == pytest.approx(decay.FIRST * change / decay.FALL)
     owner.follow(0, optimizer)
     assert optimizer.param_groups[0]["weight_decay"] == 0
 
@@ -111,6 +113,12 @@ def test_holds_have_the_lengths_of_a_zeta_distribution():
     shares = np.bincount(np.bincount(actions)) / (actions[-1] + 1)
     assert len(shares) == 11
     assert shares[1:4] == pytest.approx(6 / np.pi**2 / np.array([1, 4, 9]), abs=0.015)
+
+
+def test_only_every_other_episode_has_holds():
+    model = DoubleDQN("auto", Scripted(length=400), exploration_hold=100, **SMALL | {"learning_starts": 1600})
+    changes = np.count_nonzero(np.diff(model.learn(1600).replay_buffer.actions[:1600].reshape(4, -1)), axis=1)
+    assert changes[::2].max() < 130 < 170 < changes[1::2].min()
 
 
 def test_a_hold_ends_with_its_episode():
