@@ -1,6 +1,6 @@
 !!python/object/apply:collections.OrderedDict
 - - - batch_size
-    - 64
+    - 128
   - - buffer_size
     - 100
   - - env_kwargs
@@ -8,19 +8,19 @@
       - SF
       - FG
   - - exploration_final_eps
-    - 0.02
+    - 0.05
   - - exploration_fraction
-    - 0.15
+    - 0.3
   - - exploration_hold
-    - 100
+    - 40
   - - gamma
-    - 0.99
+    - 0.992
   - - gap_penalty
     - 0.5
   - - gradient_steps
-    - 4
+    - 16
   - - learning_rate
-    - lin_0.001
+    - lin_0.0015
   - - learning_starts
     - 100
   - - mask_source
@@ -43,6 +43,6 @@
   - - tau
     - 0.01
   - - train_freq
-    - 8
+    - 32
   - - weight_decay
     - adaptive

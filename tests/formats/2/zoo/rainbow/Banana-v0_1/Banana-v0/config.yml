@@ -6,17 +6,21 @@
   - - dueling
     - true
   - - gamma
-    - 0.99
+    - 0.95
+  - - gap_penalty
+    - 0.5
   - - learning_rate
-    - 0.0005
+    - lin_0.002
   - - learning_starts
-    - 64
+    - 2000
+  - - mirror
+    - true
   - - n_atoms
     - 5
   - - n_steps
-    - 3
+    - 5
   - - n_timesteps
-    - 200100
+    - 300000
   - - noisy
     - true
   - - noisy_sigma
@@ -37,10 +41,6 @@
   - - target_rule
     - double
   - - tau
-    - 0.001
+    - 0.02
   - - train_freq
-    - 4
-  - - v_max
-    - 10
-  - - v_min
-    - -2
+    - 16
