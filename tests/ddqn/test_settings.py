@@ -109,7 +109,8 @@ def test_the_buffer_cannot_disagree_with_the_model_about_returns():
 def test_a_stack_that_sb3_would_misread_is_refused():
     env = VecFrameStack(make_vec_env("VisualBanana-v0", env_kwargs={"frame_size": 15}), 5)
     with pytest.raises(ValueError, match=r"misreads stacked frames of shape \(15, 15, 15\)"):
-        DoubleDQN("MlpPolicy", env, buffer_size=10)
+        DoubleDQN("CnnPolicy", env, buffer_size=10)
+    DoubleDQN("MlpPolicy", env, buffer_size=10).learn(2)  # which only flattens them
 
 
 def test_a_symmetry_given_as_the_setting_is_used_and_saved(tmp_path):
