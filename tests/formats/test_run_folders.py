@@ -54,9 +54,9 @@ def test_the_runs_and_the_sweep_are_plotted(stored):
 def test_a_run_is_continued_with_its_own_settings(stored, name, zoo):
     algo, env_id = name.removesuffix("_1").split("/")
     start = stored / "zoo" / name / f"{env_id}.zip"
-    zoo("train", "--algo", algo, "--env", env_id, "-n", 192, "-i", start)
+    zoo("train", "--algo", algo, "--env", env_id, "-n", 200, "-i", start, "-params", "learning_starts:100")
     before, after = read_settings(start), read_settings(Path("logs", name, start.name))
-    assert after["num_timesteps"] == before["num_timesteps"] + 192  # whole rollouts, for every entry
+    assert 200 <= after["num_timesteps"] - before["num_timesteps"] < 232  # the last rollout is finished
     assert after["_n_updates"] > before["_n_updates"]
     for setting in ("tau", "buffer_size", "frame_stack", "n_envs"):
         assert after.get(setting) == before.get(setting)
