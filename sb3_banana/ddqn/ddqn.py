@@ -43,7 +43,7 @@ from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, Epsil
 from sb3_banana.ddqn.mirror import find_mirror, mirror_half
 from sb3_banana.ddqn.observations import Fields, MaskSource, as_model_sees, readable
 from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, equip, playing_with, policy_for
-from sb3_banana.ddqn.replay import end_episodes
+from sb3_banana.ddqn.replay import add_mid_episode, end_episodes
 from sb3_banana.ddqn.review import Review
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, Run, refill_steps
 from sb3_banana.ddqn.targets import Loss, TargetRule
@@ -424,8 +424,7 @@ class DoubleDQN(DQN):
             store(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         else:  # there is no last or raw observation to put in, so SB3's slow copy can be spared
             self._last_original_obs, self._last_obs = self._last_obs, new_obs
-            next_obs = dict(new_obs) if isinstance(new_obs, dict) else new_obs  # add() reshapes a Dict's parts
-            replay_buffer.add(self._last_original_obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
+            add_mid_episode(replay_buffer, self._last_original_obs, new_obs, buffer_action, reward, dones, infos)
 
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
@@ -532,7 +531,7 @@ class DoubleDQN(DQN):
         name = tb_log_name or type(self).__name__
         self._ensure_buffer()
         try:
-            with self._engine.running(cast(Learner, self)):
+            with self._engine.running(cast(Learner, self), has_callbacks=callback is not None):
                 return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         except finite.NotFiniteError:
             self._last_obs = None  # so that the next call starts a new episode

@@ -7,6 +7,8 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+SB3_ADD = ReplayBuffer.add  # as it is before any patch
+
 
 def transitions_at(
     buffer: ReplayBuffer,
@@ -65,6 +67,23 @@ class NStepDictReplayBuffer(NStepSampling, DictReplayBuffer):
     def __init__(self, *args: Any, n_steps: int, gamma: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.n_steps, self.gamma = n_steps, gamma
+
+
+def add_mid_episode(
+    buffer: ReplayBuffer, obs: Any, next_obs: Any, action: Any, reward: Any, dones: Any, infos: Any
+) -> None:
+    """``buffer.add`` while no episode has ended. SB3's own is slow, as it copies every value twice."""
+    is_plain = getattr(buffer.add, "__func__", None) is SB3_ADD and not buffer.optimize_memory_usage
+    if not is_plain or obs.ndim == 1:  # that of a Discrete space
+        next_obs = dict(next_obs) if isinstance(next_obs, dict) else next_obs  # add() reshapes a Dict's parts in place
+        buffer.add(obs, next_obs, action, reward, dones, infos)
+        return
+    row = buffer.pos
+    buffer.observations[row], buffer.next_observations[row] = obs, next_obs
+    buffer.actions[row], buffer.rewards[row] = action.reshape(-1, 1), reward
+    buffer.dones[row] = buffer.timeouts[row] = 0
+    buffer.pos = (row + 1) % buffer.buffer_size
+    buffer.full = buffer.full or buffer.pos == 0
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:

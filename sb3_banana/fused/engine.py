@@ -16,6 +16,9 @@ from sb3_banana.fused.verdict import ACTING, LOSS, Learner, Twins, judge
 
 # Below this many multiplications in a product, threads cost more than they save and crowd other runs.
 THREADED_PRODUCT = 2**24
+# Without a callback or a subclass, next to nothing can patch a model in mid-run. So only its addresses are checked
+# before every update, and the rest, which takes a tenth of the time, before one in this many.
+RARE_CHECKS = 50
 
 _thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 
@@ -32,6 +35,7 @@ class Engine:
         self.is_judged = False
         self.compiled: CompiledMethods | None = None
         self.is_fresh = False  # whether the model has been checked, and only our own code has run since
+        self.has_callbacks, self.checks = True, 0
 
     def __reduce__(self) -> tuple:
         return Engine, (self.model, self.twins)  # a copy of the model has other tensors, so no address may go with it
@@ -44,9 +48,15 @@ class Engine:
 
     def refresh(self) -> None:
         """Judge the model again if a part of it has been swapped or patched."""
-        if not self.is_judged or (self.compiled is not None and self.compiled.binding.is_stale()):
+        if not self.is_judged or (self.compiled is not None and self._is_stale(self.compiled)):
             self._choose()
         self.is_fresh = self.compiled is not None and not self.compiled.runs_users_code
+
+    def _is_stale(self, compiled: CompiledMethods) -> bool:
+        self.checks += 1
+        if self.has_callbacks or compiled.runs_users_code or self.checks % RARE_CHECKS == 0:
+            return compiled.binding.is_stale()
+        return not compiled.binding.follow_tensors()
 
     def refresh_for_acting(self) -> None:
         """At the start of a rollout. The check takes long, so the one that an update has just made will do."""
@@ -55,7 +65,7 @@ class Engine:
         self.is_fresh = False
 
     @contextmanager
-    def running(self, model: Learner) -> Iterator[None]:
+    def running(self, model: Learner, has_callbacks: bool) -> Iterator[None]:
         """Around a run. Between runs a model may be changed at will, so each starts with a new verdict."""
         self.model, self.path, self.is_judged = model, None, False  # a shallow copy of a model shares its engine
         self.refresh()
@@ -64,10 +74,11 @@ class Engine:
             is_large = model.batch_size * self.compiled.binding.sizes.max() >= THREADED_PRODUCT
             limit = _thread_pools().limit(limits=th.get_num_threads() if is_large else 1, user_api="blas")
         try:
+            self.has_callbacks = has_callbacks
             with limit:
                 yield
         finally:
-            self.is_judged, self.compiled = False, None
+            self.is_judged, self.compiled, self.has_callbacks = False, None, True
 
     def would_fuse_the_loss(self) -> bool:
         """Whether compiled code would compute the model's loss, if the model were on the CPU."""

@@ -12,7 +12,7 @@ import torch as th
 
 from sb3_banana.fused import batches, losses, updates
 from sb3_banana.fused.binding import Binding
-from sb3_banana.fused.definitions import holders
+from sb3_banana.fused.definitions import alteration, holders
 from sb3_banana.fused.encoding import Encoder
 from sb3_banana.fused.layout import constants
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET
@@ -22,17 +22,13 @@ _stored = attrgetter("actions", "rewards", "dones", "timeouts")
 _grad = attrgetter("grad")
 
 
-class StandIn:
-    """What ``train`` gets as ``self``: the model, with twins in place of some of its methods.
+def stand_in(model: Learner, names: tuple[str, ...], twins: dict[str, Any]) -> Any:
+    """What ``train`` gets as ``self``: an object with the model's attributes ``names``, but for some ``twins``.
 
     So ``train`` runs as written and is the only loop, and the twins' batches never reach other code.
     """
-
-    def __init__(self, model: Learner, **twins: Any) -> None:
-        vars(self).update(twins, _model=model)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
+    attributes = {name: property(attrgetter(f"_model.{name}")) for name in names}
+    return type("StandIn", (), {**attributes, **twins, "_model": model})()
 
 
 class CompiledMethods:
@@ -62,22 +58,26 @@ class CompiledMethods:
         self.twins: dict[Any, Any] = {
             self._defined(twin.__name__): twin for part, twin in own.items() if part in self.parts
         }
-        if LOSS in self.parts:
-            self.twins[self._defined("train")] = partial(self._defined("train"), self._stand_in())
+        train = self._defined("train")
+        if LOSS in self.parts or alteration(self._holder("train"), "train") is None:
+            self.twins[train] = partial(train, stand_in(model, train.__code__.co_names, self._twins_in_train()))
 
     def _defined(self, name: str) -> Any:
         """Our own method of this name, without its decorator. A subclass's may call it."""
-        ours = (holder for holder in holders(self.model, name) if holder.__module__.startswith("sb3_banana."))
-        return unwrap(vars(next(holder for holder in ours if isinstance(holder, type)))[name])
+        return unwrap(vars(self._holder(name))[name])
 
-    def _stand_in(self) -> StandIn:
-        methods = [self._sample, self._penalize_gaps, self._loss, self._optimize]
-        twins: dict[str, Any] = {method.__name__: method for method in methods}
-        if TARGET_UPDATE in self.parts:
-            twins["_update_target"] = self._update_target
+    def _holder(self, name: str) -> type:
+        classes = (holder for holder in holders(self.model, name) if isinstance(holder, type))
+        return next(holder for holder in classes if holder.__module__.startswith("sb3_banana."))
+
+    def _twins_in_train(self) -> dict[str, Any]:
+        methods: list[Any] = [self._sample, self._penalize_gaps, self._loss] if LOSS in self.parts else []
+        methods += [self._optimize] if self.parts & {LOSS, OPTIMIZER} else []
+        methods += [self._update_target] if TARGET_UPDATE in self.parts else []
+        twins = {method.__name__: method for method in methods}
         if not self.runs_users_code:  # to a ReLU MLP the mode means nothing, and it takes long to set
             twins["policy"] = SimpleNamespace(optimizer=self.optimizer, set_training_mode=lambda _: None)
-        return StandIn(self.model, q_net=self.model.q_net, q_net_target=self.model.q_net_target, **twins)
+        return twins
 
     def _greedy_actions(self, observation: Any) -> np.ndarray:
         model = self.model
