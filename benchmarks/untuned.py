@@ -38,7 +38,7 @@ OURS: dict[str, dict[str, Any]] = {
     "no-gap-penalty": {"gap_penalty": 0},
     "one-step": {"n_steps": 1},
 }
-ABLATED = ["CartPole-large", "MountainCar", "Banana", "Taxi"]  # unless --tasks names more
+ABLATED = ["CartPole-large", "MountainCar", "Banana"]  # unless --tasks names more
 STOCK: dict[str, Any] = {"DQN": DQN, "PPO": PPO, "MaskablePPO": MaskablePPO}
 
 
