@@ -170,7 +170,7 @@ def test_a_gpu_that_auto_chose_in_place_of_the_fused_path_gives_one_warning(sett
     model = DoubleDQN("MlpPolicy", Scripted(), **settings)
     model.device = th.device("cuda")  # only the name: these tests run where there is no GPU
     for _ in range(2):
-        with model._engine.running(model):
+        with model._engine.running(model, has_callbacks=True):
             assert model._engine.path.startswith("torch (")
     assert sum("device='auto' has chosen cuda" in str(warning.message) for warning in recwarn) == warnings
 

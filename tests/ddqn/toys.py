@@ -48,9 +48,7 @@ def learned_state(model):
 
 
 def assert_same_state(first, second, exactly=False):
-    # C51's unlikely atoms have gradients near Adam's epsilon, which magnifies their rounding errors.
-    atol = 3e-5 if getattr(first, "n_atoms", 1) > 1 else 2e-6
-    tolerance = {"rtol": 0, "atol": 0} if exactly else {"rtol": 1e-3, "atol": atol}
+    tolerance = {"rtol": 0, "atol": 0} if exactly else {"rtol": 1e-3, "atol": 2e-6}
     th.testing.assert_close(learned_state(first), learned_state(second), **tolerance)
 
 

@@ -25,6 +25,9 @@ class Watch(BaseCallback):
 
 
 def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
+    # A support's first growth makes all atoms' weights alike. Without noise, the layers below them then get a gradient
+    # of mere rounding errors for one step, which Adam magnifies.
+    settings |= {} if settings.get("noisy", True) else {"v_min": -10, "v_max": 10}
     watch = Watch(meddle)
     fast = make(short_episodes(env_id, n_envs), **settings).learn(90, watch)
     slow = make(short_episodes(env_id, n_envs), **settings, fused=False).learn(90, Watch(meddle))
