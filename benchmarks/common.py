@@ -1,5 +1,6 @@
 """What every benchmark needs: a line on the machine, tables, fair timing, and Zoo runs that are not repeated."""
 
+import json
 import os
 import platform
 import shutil
@@ -16,6 +17,7 @@ import numpy as np
 
 PACKAGES = ("sb3-banana", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+FIRST_EPISODE_SEED = 1_000_000  # of evaluations; tuning evaluated with lower ones
 
 
 def describe_machine(*more_packages: str) -> str:
@@ -53,13 +55,33 @@ def step_seconds(env_id: str, steps: int, **options: Any) -> float:
     return taken / steps
 
 
-def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) -> Path:
-    """Train one seed with Zoo on one thread, unless ``folder`` already holds that run, and return its run folder.
+def mean_score(make: Callable[[], gym.Env], act: Callable[[list, list[Any]], Any], episodes: int) -> float:
+    """Play the same seeded episodes for every agent, side by side. ``act`` gets the observations and the envs."""
+    envs = [make() for _ in range(episodes)]
+    playing = {env: env.reset(seed=FIRST_EPISODE_SEED + index)[0] for index, env in enumerate(envs)}
+    total = 0.0
+    while playing:
+        for env, action in zip(list(playing), act(list(playing.values()), list(playing)), strict=True):
+            playing[env], reward, terminated, truncated, _ = env.step(int(action))
+            total += float(reward)
+            if terminated or truncated:
+                del playing[env]
+    return total / episodes
 
-    ``cpu_seconds.txt`` in the run folder holds the processor time of the whole command.
-    """
+
+def remembered(file: Path, measure: Callable[[], Any]) -> Any:
+    """What ``measure`` returns, which runs only if this JSON file does not hold its result yet."""
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(measure()), encoding="utf-8")
+    return json.loads(file.read_bytes())
+
+
+def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) -> Path:
+    """Train one seed with Zoo on one thread, unless ``folder`` already holds that run, and return its run folder."""
     logs = folder / f"seed{seed}"
-    if not any(logs.glob(f"{algo}/*/cpu_seconds.txt")):
+    run = logs / algo / f"{env_id.replace('/', '-')}_1"
+    if not (run / "cpu_seconds.txt").exists():
         shutil.rmtree(logs / algo, ignore_errors=True)  # an interrupted run, which has saved a model too
         logs.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "rl_zoo3.train", "--algo", algo, "--env", env_id, "--seed", str(seed)]
@@ -69,8 +91,13 @@ def zoo_run(folder: Path, algo: str, env_id: str, seed: int, *arguments: str) ->
             subprocess.run(command, stdout=output, stderr=subprocess.STDOUT, check=True, env=os.environ | ONE_THREAD)
         after = os.times()
         seconds = after.children_user + after.children_system - before.children_user - before.children_system
-        (logs / algo / f"{env_id}_1/cpu_seconds.txt").write_text(f"{seconds:.1f}\n")
-    return logs / algo / f"{env_id}_1"
+        (run / "cpu_seconds.txt").write_text(f"{seconds:.1f}\n")
+    return run
+
+
+def cpu_seconds(run: Path) -> float:
+    """The processor time of the whole command, for a folder that ``zoo_run`` has returned."""
+    return float((run / "cpu_seconds.txt").read_text(encoding="utf-8"))
 
 
 def run_parts(parts: dict[str, Callable[..., None]], names: Sequence[str], *args: object) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
+from benchmarks.common import cpu_seconds, describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import make_env
 from sb3_banana.agents.episodes import Episode, play_together
 from sb3_banana.agents.models import load_model
@@ -52,7 +52,7 @@ FAST_MEMORY = Recipe("Fast with memory", "ddqn", "BananaMemory-v0", range(1, 21)
 QUICK = Recipe("Quick", "ddqn", "Banana-v0", range(11, 16), "-conf ddqn-quick.yml")
 PPO = Recipe("PPO", "ppo", "Banana-v0", range(11, 16))
 SHORT_PPO = PPO._replace(label="PPO for half as long", flags="-n 300000")
-RAINBOW = Recipe("Rainbow", "rainbow", "Banana-v0", range(101, 104))
+RAINBOW = Recipe("Rainbow", "rainbow", "Banana-v0", range(101, 111))
 PLAIN = Recipe("Without memory", "ddqn", "Banana-v0", range(1, 6), "-conf ddqn-best.yml")
 MEMORY = Recipe("With memory", "ddqn", "BananaMemory-v0", range(1, 6), "-conf ddqn-best.yml")
 PIXELS = Recipe("From pixels", "ddqn", "VisualBanana-v0", range(1, 3))
@@ -60,7 +60,7 @@ RAINBOW_PIXELS = Recipe("Rainbow from pixels", "rainbow", "VisualBanana-v0", ran
 
 
 def most_cpu_seconds(runs: list[Path]) -> float:
-    return max(float((run / "cpu_seconds.txt").read_text(encoding="utf-8")) for run in runs)
+    return max(map(cpu_seconds, runs))
 
 
 def summary(scores: Any) -> list[str]:
@@ -126,7 +126,7 @@ def print_scores_and_times(folder: Path, *recipes: Recipe) -> None:
     rows = []
     for recipe in recipes:
         runs = recipe.runs(folder)
-        times = [f"{most_cpu_seconds([run]):.0f}" for run in runs]
+        times = [f"{cpu_seconds(run):.0f}" for run in runs]
         rows.append([recipe.label, *summary([np.mean(play_greedily(run)[0]) for run in runs]), ", ".join(times)])
     print(f"Seeds {', '.join(map(str, recipes[0].seeds))}")
     print_table(["Agent", "Mean (95% interval)", "Each seed", "CPU seconds of the whole command"], rows)

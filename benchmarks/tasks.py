@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.common import describe_machine, print_table, run_parts, zoo_run
+from benchmarks.common import cpu_seconds, describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import evaluate
 
-ENVS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"]
+ENVS = ["CartPole-v1", "LunarLander-v3"]
 GAME, GAME_STEPS = "PongNoFrameskip-v4", 4000
 
 
 def scores(args: argparse.Namespace) -> None:
-    _print_scores(args, args.envs or ENVS, args.algos or ["ddqn", "rainbow", "dqn"])
+    _print_scores(args, args.envs or ENVS, args.algos or ["ddqn", "dqn"])
 
 
 def baselines(args: argparse.Namespace) -> None:
@@ -37,7 +37,7 @@ def _print_scores(args: argparse.Namespace, env_ids: list[str], algos: list[str]
         for algo in algos:
             runs = [zoo_run(args.folder / env_id / algo, algo, env_id, seed) for seed in args.seeds]
             means = [evaluate(run, episodes=100).mean for run in runs]
-            seconds = np.mean([float((run / "cpu_seconds.txt").read_text(encoding="utf-8")) for run in runs])
+            seconds = np.mean([cpu_seconds(run) for run in runs])
             each = ", ".join(f"{mean:.1f}" for mean in means)
             rows.append([env_id, f"`{algo}`", f"{np.mean(means):.1f}", each, f"{seconds:.0f} s"])
     seeds = ", ".join(map(str, args.seeds))

@@ -7,7 +7,6 @@ be split over several terminals. A share is the part of the way from a task's po
 """
 
 import argparse
-import json
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -21,13 +20,13 @@ from gymnasium.wrappers import FilterObservation, FlattenObservation
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 
-from benchmarks.common import describe_machine, print_table, run_parts
+from benchmarks.common import describe_machine, mean_score, print_table, remembered, run_parts
 from benchmarks.own_tasks import Harbour, Scheduler, Shop, TicTacToe
 from benchmarks.untuned_tasks import TWELVE, Task
 from sb3_banana import DoubleDQN, make_model
 
 STEPS = 100_000
-EPISODES, OWN_EPISODES, FIRST_EPISODE_SEED = 100, 1000, 1_000_000
+EPISODES, OWN_EPISODES = 100, 1000
 OWN = {task.__name__: task for task in (Shop, Harbour, Scheduler, TicTacToe)}
 OURS: dict[str, dict[str, Any]] = {
     "ddqn": {},
@@ -47,20 +46,6 @@ def flattened(make: Callable[[], gym.Env]) -> gym.Env:
     env = make()
     has_text = isinstance(env.observation_space, gym.spaces.Dict) and "mission" in env.observation_space.spaces
     return FlattenObservation(FilterObservation(env, ["image", "direction"]) if has_text else env)
-
-
-def mean_score(make: Callable[[], gym.Env], act: Callable[[list, list[Any]], Any], episodes: int) -> float:
-    """Play the same seeded episodes for every agent, side by side. ``act`` gets the observations and the envs."""
-    envs = [make() for _ in range(episodes)]
-    playing = {env: env.reset(seed=FIRST_EPISODE_SEED + index)[0] for index, env in enumerate(envs)}
-    total = 0.0
-    while playing:
-        for env, action in zip(list(playing), act(list(playing.values()), list(playing)), strict=True):
-            playing[env], reward, terminated, truncated, _ = env.step(int(action))
-            total += float(reward)
-            if terminated or truncated:
-                del playing[env]
-    return total / episodes
 
 
 def greedy(model: Any, observations: list, envs: list[Any]) -> Any:
@@ -88,20 +73,21 @@ def task_named(name: str) -> Task:
     return Task(OWN[name], *scores)
 
 
-def result(folder: Path, name: str, agent: str, seed: int) -> dict[str, float]:
+def measure(name: str, agent: str, seed: int) -> dict[str, float]:
     """The greedy score after training, and the processor time of making the model and training it."""
-    file = folder / f"{name}-{agent}-{seed}.json"
-    if not file.exists():
-        make = task_named(name).make if agent in OURS else partial(flattened, task_named(name).make)
-        start, model = time.process_time(), None
-        if agent in OURS:  # a task in a wrapper gets the default entry, even if it has one of its own
-            model = make_model(gym.Wrapper(make()), seed=seed, **OURS[agent]).learn(STEPS)
-        else:
-            model = STOCK[agent]("MlpPolicy", make(), seed=seed, device="cpu").learn(STEPS)
-        seconds = time.process_time() - start
-        score = mean_score(make, partial(greedy, model), OWN_EPISODES if name in OWN else EPISODES)
-        file.write_text(json.dumps({"score": score, "seconds": seconds}), encoding="utf-8")
-    return dict(json.loads(file.read_bytes()))
+    make = task_named(name).make if agent in OURS else partial(flattened, task_named(name).make)
+    start, model = time.process_time(), None
+    if agent in OURS:  # a task in a wrapper gets the default entry, even if it has one of its own
+        model = make_model(gym.Wrapper(make()), seed=seed, **OURS[agent]).learn(STEPS)
+    else:
+        model = STOCK[agent]("MlpPolicy", make(), seed=seed, device="cpu").learn(STEPS)
+    seconds = time.process_time() - start
+    score = mean_score(make, partial(greedy, model), OWN_EPISODES if name in OWN else EPISODES)
+    return {"score": score, "seconds": seconds}
+
+
+def result(folder: Path, name: str, agent: str, seed: int) -> dict[str, float]:
+    return remembered(folder / f"{name}-{agent}-{seed}.json", partial(measure, name, agent, seed))
 
 
 def print_shares(args: argparse.Namespace, names: list[str], agents: list[str], repeated: list[str]) -> None:
@@ -146,7 +132,6 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23], help="tuning saw 11 to 13, and from 100")
     parser.add_argument("--folder", type=Path, default=Path("runs/untuned"))
     args = parser.parse_args()
-    args.folder.mkdir(parents=True, exist_ok=True)
     th.set_num_threads(1)
     print(describe_machine("sb3-contrib", "minatar", "minigrid"))
     run_parts({"twelve": twelve, "ablation": ablation, "own": own}, args.parts, args)

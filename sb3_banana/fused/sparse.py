@@ -1,11 +1,16 @@
-"""The first layer's two matrix products, for inputs that are mostly zeros, such as one-hot values and boards."""
+"""The first layer's two matrix products, for inputs that are mostly zeros, such as one-hot values and boards.
+
+Both go through the inputs column by column. A column of weights lies scattered in memory, so it is copied once, and
+then serves all the rows that need it with vector instructions.
+"""
 
 import numpy as np
 
 from sb3_banana.jit import compiled
 
 NARROWEST = 100  # inputs; BLAS is faster for fewer
-FULLEST = 0.08  # and for a larger share that is not zero
+FULLEST = 0.1  # and for a larger share that is not zero
+END = -1
 
 
 @compiled
@@ -17,52 +22,43 @@ def is_sparse(inputs: np.ndarray) -> bool:
 @compiled
 def times_transposed(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """``inputs @ weight.T``."""
-    columns, values, ends = _entries(inputs)
-    outputs, last = np.empty((len(inputs), len(weight)), np.float32), len(weight) - 1
-    for i in range(0, len(weight), 4):  # four units at once, which share the reading of each entry
-        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        first, second, third, fourth = weight[i], weight[j], weight[k], weight[m]
-        for row in range(len(inputs)):
-            a = b = c = d = np.float32(0)
-            for entry in range(ends[row], ends[row + 1]):
-                column, value = columns[entry], values[entry]
-                a, b = a + value * first[column], b + value * second[column]
-                c, d = c + value * third[column], d + value * fourth[column]
-            outputs[row, i], outputs[row, j], outputs[row, k], outputs[row, m] = a, b, c, d
+    firsts, following = _chains(inputs)
+    outputs, weights = np.zeros((len(inputs), len(weight)), np.float32), np.empty(len(weight), np.float32)
+    for column in range(len(firsts)):
+        row = firsts[column]
+        for unit in range(len(weight) if row != END else 0):
+            weights[unit] = weight[unit, column]
+        while row != END:
+            value = inputs[row, column]
+            for unit in range(len(weight)):
+                outputs[row, unit] += value * weights[unit]
+            row = following[row, column]
     return outputs
 
 
 @compiled
 def write_weight_gradient(slope: np.ndarray, inputs: np.ndarray, at_weight: np.ndarray) -> None:
     """``at_weight = slope.T @ inputs``."""
-    columns, values, ends = _entries(inputs)
-    for unit in range(len(at_weight)):
-        gradient = at_weight[unit]
-        for column in range(len(gradient)):
-            gradient[column] = 0
-        for row in range(len(inputs)):
-            steepness = slope[row, unit]
-            if steepness != 0:
-                for entry in range(ends[row], ends[row + 1]):
-                    gradient[columns[entry]] += steepness * values[entry]
+    firsts, following = _chains(inputs)
+    total = np.zeros(len(at_weight), np.float32)
+    at_weight.fill(0)
+    for column in range(len(firsts)):
+        row = firsts[column]
+        while row != END:
+            value = inputs[row, column]
+            for unit in range(len(total)):
+                total[unit] += value * slope[row, unit]
+            row = following[row, column]
+        for unit in range(len(total) if firsts[column] != END else 0):
+            at_weight[unit, column], total[unit] = total[unit], 0
 
 
 @compiled
-def _entries(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns and values of all entries but zeros. Those of a row lie from ``ends[row]`` to ``ends[row + 1]``.
-
-    The indices are unsigned, which saves Numba a test for negative ones.
-    """
-    columns, values = np.empty(inputs.size, np.uint32), np.empty(inputs.size, np.float32)
-    ends, count = np.zeros(len(inputs) + 1, np.uint32), 0
+def _chains(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column a row in which it is not zero, and for each such entry the next row of that kind, or ``END``."""
+    firsts, following = np.full(inputs.shape[1], END, np.int32), np.empty(inputs.shape, np.int32)
     for row in range(len(inputs)):
-        source, bits = inputs[row], inputs[row].view(np.uint32)
-        for start in range(0, len(source), 8):  # most groups of eight hold nothing, which is quick to see
-            first, found = np.uint64(min(start, len(source) - 8)), np.uint32(0)
-            for offset in range(8):
-                found |= bits[first + np.uint64(offset)]
-            for column in range(start, min(start + 8, len(source)) if found else 0):
-                columns[count], values[count] = column, source[column]
-                count += source[column] != 0
-        ends[row + 1] = count
-    return columns, values, ends
+        for column in range(len(firsts)):
+            following[row, column] = first = firsts[column]
+            firsts[column] = np.int32(row) if inputs[row, column] != 0 else first
+    return firsts, following
