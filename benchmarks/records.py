@@ -54,6 +54,7 @@ PPO = Recipe("PPO", "ppo", "Banana-v0", range(11, 16))
 SHORT_PPO = PPO._replace(label="PPO for half as long", flags="-n 300000")
 RAINBOW = Recipe("Rainbow", "rainbow", "Banana-v0", range(101, 111))
 PLAIN = Recipe("Without memory", "ddqn", "Banana-v0", range(1, 6), "-conf ddqn-best.yml")
+DECAYED = PLAIN._replace(label="With weight decay", seeds=range(1, 4), flags=PLAIN.flags + " -params weight_decay:0.05")
 MEMORY = Recipe("With memory", "ddqn", "BananaMemory-v0", range(1, 6), "-conf ddqn-best.yml")
 PIXELS = Recipe("From pixels", "ddqn", "VisualBanana-v0", range(1, 3))
 RAINBOW_PIXELS = Recipe("Rainbow from pixels", "rainbow", "VisualBanana-v0", range(1, 3))
@@ -122,6 +123,10 @@ def rainbow(folder: Path) -> None:
     print_scores_and_times(folder, RAINBOW)
 
 
+def weight_decay(folder: Path) -> None:
+    print_scores_and_times(folder, DECAYED)
+
+
 def print_scores_and_times(folder: Path, *recipes: Recipe) -> None:
     rows = []
     for recipe in recipes:
@@ -188,7 +193,7 @@ def stand_in(folder: Path) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty, stand_in)
+    for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty, weight_decay, stand_in)
 }
 
 

@@ -71,7 +71,7 @@ VisualBanana-v0:
   exploration_decay: 0.975 # per finished episode
   exploration_final_eps: 0.01
 
-# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/results.md has the results.
+# The default entry learns this task too, but takes several times as long. docs/results.md has the results.
 CartPole-v1:
   n_timesteps: 50000
   policy: MlpPolicy
@@ -93,42 +93,7 @@ CartPole-v1:
   exploration_fraction: 0.16 # epsilon falls linearly over this share of the run
   exploration_final_eps: 0.1
 
-MountainCar-v0:
-  n_timesteps: 120000
-  policy: MlpPolicy
-  policy_kwargs:
-    net_arch: [128, 128]
-  loss: huber
-  max_grad_norm: 10
-  n_steps: 3
-  gamma: 0.99
-  target_update_interval: 300 # a copy, every so many environment steps
-  learning_rate: lin_0.004
-  batch_size: 128
-  train_freq: 16
-  gradient_steps: 8
-  buffer_size: 20000
-  learning_starts: 1000
-  exploration_fraction: 0.2
-  exploration_final_eps: 0.04
-
-Acrobot-v1:
-  n_timesteps: 100000
-  n_envs: 8
-  policy: MlpPolicy
-  policy_kwargs:
-    net_arch: [64, 64, 64]
-  gamma: 0.98
-  tau: 0.03
-  learning_rate: lin_0.004
-  batch_size: 128
-  train_freq: 1
-  gradient_steps: 8
-  buffer_size: 50000
-  learning_starts: 1000
-  exploration_fraction: 0.15
-  exploration_final_eps: 0.1
-
+# Mirroring and a third layer lift this above the default entry.
 LunarLander-v3:
   n_timesteps: 100000
   n_envs: 4
@@ -154,22 +119,25 @@ LunarLander-v3:
 
 # All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
 MinAtar:
-  n_timesteps: 1500000
+  n_timesteps: 2400000
+  n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
-    net_arch: [128, 128]
+    net_arch: [128, 64, 64]
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.99
-  tau: 0.01
-  learning_rate: lin_0.001
-  batch_size: 64
-  train_freq: 8
-  buffer_size: 200000
-  learning_starts: 5000
+  tau: 0.05
+  predict_with: target
+  learning_rate: lin_0.002
+  weight_decay: 0.15 # an MLP learns boards by heart, where a convolution would generalize
+  batch_size: 128
+  train_freq: 1 # steps of all 16 envs
+  buffer_size: 500000 # transitions, of up to 2 kB
+  learning_starts: 10000
   exploration_fraction: 0.1
-  exploration_final_eps: 0.02
+  exploration_final_eps: 0.01
 
 # Any Atari game. Not tuned: Zoo's settings for DQN, with the double rule, a larger buffer and an earlier start.
 atari:

@@ -60,73 +60,27 @@ VisualBanana-v0:
   learning_starts: 4800
   exploration_decay: 0.975
 
-# The four small tasks of Zoo's own table, with Zoo's numbers of steps. docs/results.md has the results.
-CartPole-v1: &small
-  n_timesteps: 50000
-  policy: MlpPolicy
-  policy_kwargs:
-    net_arch: [64, 64]
-  n_steps: 20
-  n_atoms: 25
-  v_min: 0
-  v_max: 100 # a reward of 1 at every step adds up to 1 / (1 - gamma)
-  gamma: 0.99
-  tau: 0.02
-  learning_rate: lin_0.002 # falls linearly to 0
-  batch_size: 64
-  train_freq: 4
-  buffer_size: 100000
-  learning_starts: 1000
-
-MountainCar-v0:
-  <<: *small
-  n_timesteps: 120000
-  n_steps: 3
-  v_min: -100
-  v_max: 0
-  learning_rate: lin_0.005
-  buffer_size: 20000
-
-Acrobot-v1:
-  <<: *small
-  n_timesteps: 100000
-  n_steps: 3
-  v_min: -50
-  v_max: 0
-  gamma: 0.98
-  learning_rate: lin_0.004
-
-LunarLander-v3:
-  <<: *small
-  n_timesteps: 100000
-  policy_kwargs:
-    net_arch: [128, 128]
-  # The task is left-right symmetric: the legs and the side engines swap, and x and the angle change sign.
-  mirror: [[0, 1, 2, 3, 4, 5, 7, 6], [-1, 1, -1, 1, -1, -1, 1, 1], [0, 3, 2, 1]]
-  n_steps: 4
-  gap_penalty: 0.5
-  v_min: -200
-  v_max: 250
-  gamma: 0.997
-
-# All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
+# All five games of MinAtar. Not tuned: the settings of ddqn.yml, for fewer steps and with every extension on.
 MinAtar:
   n_timesteps: 1500000
+  n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
-    net_arch: [128, 128]
+    net_arch: [128, 64, 64]
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.99
-  tau: 0.01
-  learning_rate: lin_0.001
-  batch_size: 64
-  train_freq: 8
-  buffer_size: 200000
-  learning_starts: 5000
+  tau: 0.05
+  predict_with: target
+  learning_rate: lin_0.002
+  weight_decay: 0.15
+  batch_size: 128
+  train_freq: 1 # steps of all 16 envs
+  buffer_size: 500000 # transitions, of up to 2 kB
+  learning_starts: 10000
   exploration_fraction: 0.1
-  exploration_final_eps: 0.02
+  exploration_final_eps: 0.01
 
 # Any Atari game. Not tuned: the settings of ddqn.yml, with every extension on.
 atari:
@@ -161,7 +115,7 @@ default:
   tau: 0.01
   predict_with: target
   learning_rate: lin_0.0015
-  batch_size: 128
+  batch_size: 64 # half of ddqn's, since this network takes four times the arithmetic
   train_freq: 32
   gradient_steps: 16
   buffer_size: 100000
