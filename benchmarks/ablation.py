@@ -20,7 +20,7 @@ from sb3_banana.analysis.figure import bootstrap_band
 from sb3_banana.analysis.runs import moving_mean, read_run
 from sb3_banana.analysis.statistics import t_interval
 
-STEPS = 150_000  # half of the entry's own, so that an extension which saves steps has a chance to show it
+STEPS = 120_000  # fewer than the entry's own, so that an extension which saves steps has a chance to show it
 SWITCHES = {"dueling": False, "prioritized": False, "noisy": False, "n_atoms": 1}
 EPSILON = {"exploration_fraction": 0.2}  # in place of the noise
 

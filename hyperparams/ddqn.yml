@@ -119,19 +119,19 @@ LunarLander-v3:
 
 # All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
 MinAtar:
-  n_timesteps: 2400000
+  n_timesteps: 2800000
   n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
-    net_arch: [128, 64, 64]
+    net_arch: [128, 128, 64]
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.99
   tau: 0.05
   predict_with: target
-  learning_rate: lin_0.002
-  weight_decay: 0.15 # an MLP learns boards by heart, where a convolution would generalize
+  learning_rate: lin_0.0015
+  weight_decay: 0.02 # Asterix needs some, and Breakout suffers from more
   batch_size: 128
   train_freq: 1 # steps of all 16 envs
   buffer_size: 500000 # transitions, of up to 2 kB

@@ -62,19 +62,19 @@ VisualBanana-v0:
 
 # All five games of MinAtar. Not tuned: the settings of ddqn.yml, for fewer steps and with every extension on.
 MinAtar:
-  n_timesteps: 1500000
+  n_timesteps: 1000000
   n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
-    net_arch: [128, 64, 64]
+    net_arch: [128, 128, 64]
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.99
   tau: 0.05
   predict_with: target
-  learning_rate: lin_0.002
-  weight_decay: 0.15
+  learning_rate: lin_0.0015
+  weight_decay: 0.02
   batch_size: 128
   train_freq: 1 # steps of all 16 envs
   buffer_size: 500000 # transitions, of up to 2 kB

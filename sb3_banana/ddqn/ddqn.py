@@ -327,7 +327,8 @@ class DoubleDQN(DQN):
                 [self.q_net, self.q_net_target], layers, review.observations(self._mirror), review.rewards()
             )
         if self.weight_decay == "adaptive":
-            self._decay.adapt(*review.td_errors(self.q_net, self.q_net_target), self.policy.optimizer)
+            n_stored = self.replay_buffer.size() * self.n_envs
+            self._decay.adapt(*review.td_errors(self.q_net, self.q_net_target), n_stored, self.policy.optimizer)
             self.logger.record("train/weight_decay", self._decay.rate)
 
     def _output_layers(self, network: Any) -> list[th.nn.Module]:

@@ -9,6 +9,9 @@ from sb3_banana.owners import Owner
 Decay = float | Literal["adaptive"]
 DECOUPLED = "decoupled_weight_decay"
 FIRST, LOWEST, HIGHEST = 0.01, 0.001, 1.0
+# Beyond this many stored transitions, the highest rate falls in proportion. More data is harder to learn by heart, and
+# a decay that spoils the policy makes new transitions surprising, which would raise it further.
+FEW_TRANSITIONS = 100_000
 # What one review multiplies or divides the rate by. It falls slowly, since a decay that works hides the need for it.
 RISE, FALL = 1.15, 1.05
 # The rate rises while the error on new transitions is this many times that on old ones, and also larger by this share
@@ -37,8 +40,8 @@ class WeightDecay(Owner):
         for group in optimizer.param_groups:
             group.update(weight_decay=self.rate, decoupled_weight_decay=True)
 
-    def adapt(self, new_error: float, old_error: float, optimizer: th.optim.Optimizer) -> None:
+    def adapt(self, new_error: float, old_error: float, n_stored: int, optimizer: th.optim.Optimizer) -> None:
         """A network that does much worse on transitions that it has not trained on yet is memorizing the others."""
         change = RISE if new_error > max(MEMORIZING * old_error, old_error + NEGLIGIBLE) else 1 / FALL
-        self.rate = min(max(self.rate * change, LOWEST), HIGHEST)
+        self.rate = min(max(self.rate * change, LOWEST), HIGHEST * FEW_TRANSITIONS / max(n_stored, FEW_TRANSITIONS))
         self.follow("adaptive", optimizer)

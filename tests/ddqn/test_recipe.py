@@ -98,12 +98,20 @@ def test_the_adaptive_decay_rises_only_while_new_transitions_surprise_the_networ
     owner, optimizer = decay.WeightDecay(), th.optim.Adam([th.zeros(1, requires_grad=True)])
     owner.follow("adaptive", optimizer)
     for new_error, change in ((2.0, decay.RISE), (2.0, decay.RISE**2), (1.0, decay.RISE**2 / decay.FALL)):
-        owner.adapt(new_error, 1.0, optimizer)
+        owner.adapt(new_error, 1.0, 1000, optimizer)
         assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(decay.FIRST * change)
-    owner.adapt(0.002, 0.001, optimizer)  # too small to be noise
+    owner.adapt(0.002, 0.001, 1000, optimizer)  # too small to be noise
     assert owner.rate == pytest.approx(decay.FIRST * change / decay.FALL)
     owner.follow(0, optimizer)
     assert optimizer.param_groups[0]["weight_decay"] == 0
+
+
+@pytest.mark.parametrize(("n_stored", "highest"), [(0, 1.0), (100_000, 1.0), (500_000, 0.2)])
+def test_the_adaptive_decay_stays_lower_with_more_data(n_stored, highest):
+    owner, optimizer = decay.WeightDecay(), th.optim.Adam([th.zeros(1, requires_grad=True)])
+    for _ in range(100):
+        owner.adapt(2.0, 1.0, n_stored, optimizer)
+    assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(highest)
 
 
 def test_holds_have_the_lengths_of_a_zeta_distribution():
