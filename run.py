@@ -108,6 +108,7 @@ def hand_over(command: list[str]) -> int:
 
 def test(folder: Path, pytest_arguments: list[str]) -> int:
     os.environ["UNITYAGENTS_PYTHON"] = program(folder / PEER, "python")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts would compile torch's source
     pytest = ["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal", *pytest_arguments]
     for check in (["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], pytest):
         if code := subprocess.call([program(folder, "python"), "-m", *check], cwd=ROOT):
@@ -129,6 +130,8 @@ def main(argv: list[str] | None = None) -> int:
     pip_arguments = shlex.split(args.pip_args.replace(os.sep, "/"))  # shlex would drop a path's backslashes
 
     extras = {"install": args.rest, "train": [], "test": ["dev"]}[args.command]
+    if args.command == "test":  # the tests import few of the installed modules, and compiling them all takes minutes
+        pip_arguments.append("--no-compile")
     install_project(folder, pip_arguments, extras, args.lowest)
     if "dev" in extras:
         install_peer(folder / PEER)
