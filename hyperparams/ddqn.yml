@@ -119,7 +119,7 @@ LunarLander-v3:
 
 # All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
 MinAtar:
-  n_timesteps: 1500000
+  n_timesteps: 2000000
   n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
@@ -128,16 +128,17 @@ MinAtar:
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.99
-  tau: 0.05
+  tau: 0.02
   predict_with: target
-  learning_rate: lin_0.0015
-  weight_decay: 0.02 # Asterix needs some, and Breakout suffers from more
+  scaling: true
+  learning_rate: lin_0.0005 # with more, SpaceInvaders stops improving early
+  weight_decay: 0.1
   batch_size: 128
   train_freq: 1 # steps of all 16 envs
   buffer_size: 500000 # transitions, of up to 2 kB
   learning_starts: 10000
   exploration_fraction: 0.1
-  exploration_final_eps: 0.01
+  exploration_final_eps: 0.002 # one random action can end an episode
 
 # Any Atari game. Not tuned: Zoo's settings for DQN, with the double rule, a larger buffer and an earlier start.
 atari:
