@@ -24,6 +24,7 @@ Banana-v0: &banana
   tau: 0.02
   predict_with: target
   learning_rate: lin_0.002 # falls linearly to 0
+  weight_decay: 0.1 # keeps the network from learning noise by heart
   batch_size: 64
   train_freq: 16
   buffer_size: 200000
