@@ -71,17 +71,18 @@ MinAtar:
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
-  gamma: 0.99
-  tau: 0.05
+  gamma: 0.98
+  tau: 0.02
   predict_with: target
-  learning_rate: lin_0.0015
-  weight_decay: 0.02
+  scaling: true
+  learning_rate: lin_0.0004
+  weight_decay: 0.1
   batch_size: 128
   train_freq: 1 # steps of all 16 envs
   buffer_size: 500000 # transitions, of up to 2 kB
   learning_starts: 10000
   exploration_fraction: 0.1
-  exploration_final_eps: 0.01
+  exploration_final_eps: 0.002
 
 # Any Atari game. Not tuned: the settings of ddqn.yml, with every extension on.
 atari:
