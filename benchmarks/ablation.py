@@ -1,6 +1,6 @@
 """What Rainbow's entry for Banana-v0 loses without each of its extensions, in the simulator.
 
-    python -m benchmarks.ablation [--folder runs/ablation] [--seeds 1 2] [--arms rainbow no-noise] [--plot ablation.png]
+    python -m benchmarks.ablation [--folder runs/extensions] [--seeds 1 2] [--arms rainbow no-noise] [--plot arms.png]
 
 It skips finished runs, so it can be stopped and started again, or be split over several terminals by ``--seeds``.
 """
@@ -54,7 +54,6 @@ def greedy_score(run: Path) -> float:
 
 
 def print_results(folders: dict[str, list[Path]]) -> None:
-    """A difference is from the first arm, seed by seed."""
     scores = {label: np.array([greedy_score(run) for run in runs]) for label, runs in folders.items()}
     first, rows = next(iter(scores.values())), []
     for label, own in scores.items():
@@ -62,7 +61,7 @@ def print_results(folders: dict[str, list[Path]]) -> None:
         difference = "" if own is first else f"{np.mean(own - first):+.2f} ({low:+.2f} to {high:+.2f})"
         solved = ", ".join(str(read_run(run).solved_episode or "no") for run in folders[label])
         rows.append([label, *summary(own), difference, solved])
-    print_table(["Agent", "Greedy score", "Each seed", "Difference", "Solved at episode"], rows)
+    print_table(["Agent", "Greedy score", "Each seed", "Difference from the first row", "Solved at episode"], rows)
 
 
 def plot_arms(groups: Groups) -> Figure:
@@ -90,7 +89,7 @@ def plot_arms(groups: Groups) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--folder", type=Path, default=Path("runs/ablation"))
+    parser.add_argument("--folder", type=Path, default=Path("runs/extensions"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--plot", type=Path)

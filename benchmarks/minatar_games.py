@@ -16,6 +16,7 @@ from benchmarks.common import cpu_seconds, describe_machine, mean_score, print_t
 from benchmarks.untuned_tasks import registered
 from sb3_banana.agents.models import load_model
 
+# A DQN with a convolution after 4 million steps, as the ARQ paper (ICLR 2026) reports it. We have them second-hand.
 PUBLISHED = {"Breakout": 27.1, "Asterix": 13.6, "Freeway": 55.9, "Seaquest": 38.0, "SpaceInvaders": 188.0}
 EPISODES = 100
 
@@ -49,7 +50,7 @@ def main() -> None:
         cells = [f"**{each.mean():.1f}** ({', '.join(f'{score:.1f}' for score in each)})" for each in scores]
         rows.append([f"`{algo}`", *cells, f"{minutes.min():.1f} to {minutes.max():.1f}"])
     print(describe_machine("minatar"))
-    print_table(["Greedy score", *args.games, "CPU minutes a run"], rows)
+    print_table(["Score", *args.games, "CPU minutes a run"], rows)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python -m benchmarks.records [PART ...] [--folder runs/records]
 
-Finished runs in the folder are reused. Training all of them takes about two and a half hours of one core.
+Finished runs in the folder are reused. Training all of them takes about three hours of one core.
 """
 
 import argparse

@@ -93,7 +93,7 @@ CartPole-v1:
   exploration_fraction: 0.16 # epsilon falls linearly over this share of the run
   exploration_final_eps: 0.1
 
-# Mirroring and a third layer lift this above the default entry.
+# Tuned for this task. docs/results.md has the results.
 LunarLander-v3:
   n_timesteps: 100000
   n_envs: 4

@@ -16,9 +16,9 @@ from sb3_banana.masking import MASK, masked
 Settings = dict[str, Any]
 
 
-def _suggest_shared(trial: Trial, least_one_minus_gamma: float) -> None:
+def _suggest_shared(trial: Trial) -> None:
     trial.suggest_float("learning_rate", 1e-4, 3e-3, log=True)
-    trial.suggest_float("one_minus_gamma", least_one_minus_gamma, 0.1, log=True)
+    trial.suggest_float("one_minus_gamma", 0.005, 0.1, log=True)
     trial.suggest_float("tau", 5e-4, 5e-2, log=True)
     trial.suggest_categorical("batch_size", [32, 64, 128])
     trial.suggest_categorical("train_freq", [2, 4, 8])
@@ -52,14 +52,14 @@ def _for_trial(trial: Trial) -> Settings:
 
 
 def sample_ddqn(trial: Trial, n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
-    _suggest_shared(trial, 0.005)
+    _suggest_shared(trial)
     _suggest_epsilon(trial)
     trial.suggest_categorical("target_rule", ["randomized", "double", "vanilla"])
     return _for_trial(trial)
 
 
 def sample_rainbow(trial: Trial, n_actions: int, n_envs: int, additional_args: Settings) -> Settings:
-    _suggest_shared(trial, 0.01)  # with a higher gamma, returns would outgrow the support that rainbow.yml sets
+    _suggest_shared(trial)
     trial.suggest_categorical("dueling", [True, False])
     trial.suggest_categorical("n_atoms", [1, 21, 51])
     if trial.suggest_categorical("prioritized", [True, False]):
