@@ -119,7 +119,7 @@ LunarLander-v3:
 
 # All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
 MinAtar:
-  n_timesteps: 2500000
+  n_timesteps: 2200000
   n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
