@@ -2,11 +2,11 @@
 # docs/algorithms.md explains the settings.
 
 Banana-v0: &banana
-  n_timesteps: 300000 # environment steps: 1,000 episodes of 300
+  n_timesteps: 600000 # environment steps: 2,000 episodes of 300
 
   policy: MlpPolicy
   policy_kwargs:
-    net_arch: [100, 100]
+    net_arch: [64, 64]
 
   target_rule: double
   n_steps: 5
@@ -15,17 +15,17 @@ Banana-v0: &banana
   priority_alpha: 0.5
   priority_beta: 0.4 # rises to 1 over the run
   noisy: true # takes the place of epsilon; false brings epsilon back
-  noisy_sigma: 0.5
+  noisy_sigma: 0.2
   n_atoms: 51 # 1 switches the distribution off
 
   mirror: true # the task is left-right symmetric. Without this, some seeds learn to turn one way only.
   gap_penalty: 0.5
   gamma: 0.95
-  tau: 0.02
+  tau: 0.03
   predict_with: target
-  learning_rate: lin_0.002 # falls linearly to 0
+  learning_rate: lin_0.003 # falls linearly to 0
   weight_decay: 0.1 # keeps the network from learning noise by heart
-  batch_size: 64
+  batch_size: 128
   train_freq: 16
   buffer_size: 200000
   learning_starts: 2000
