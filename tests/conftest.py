@@ -16,10 +16,13 @@ os.environ.pop("SB3_BANANA_VISUAL_EXECUTABLE", None)
 def zoo(tmp_path, monkeypatch):
     """``zoo("train", "--algo", "ddqn", ...)`` runs one of Zoo's scripts in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # importing a user's module adds its folder
 
     def run(script, *arguments):
         monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
         monkeypatch.delitem(sys.modules, f"rl_zoo3.{script}", raising=False)
         runpy.run_module(f"rl_zoo3.{script}", run_name="__main__")
 
-    return run
+    yield run
+    for written in tmp_path.glob("*.py"):  # the next test may write another module of the same name
+        sys.modules.pop(written.stem, None)

@@ -93,7 +93,8 @@ def test_the_score_under_a_reward_wrapper_is_the_tasks_own(zoo, algo):
 
 def test_a_time_limit_stays_above_a_frame_skip(zoo):
     both = [{f"{TASKS}.Skip": {"skip": 4}}, {"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 40}}]
-    zoo("train", "--algo", "ddqn", "--env", "MountainCar-v0", *QUICK, f"env_wrapper:{both}")
+    unscaled = "scaling:False"  # like every model of format 1
+    zoo("train", "--algo", "ddqn", "--env", "MountainCar-v0", *QUICK, f"env_wrapper:{both}", unscaled)
     assert evaluate("logs", 1).scores == [-160]
     old = {"env_kwargs": {"max_episode_steps": 40}, "wrapper_names": ["Skip"], "format_version": 1}
     rewrite("logs/ddqn/MountainCar-v0_1/MountainCar-v0.zip", ["env_details"], **old)

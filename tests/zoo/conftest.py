@@ -37,5 +37,4 @@ def scripted(monkeypatch):
 def user_module(zoo, monkeypatch):
     """Write ``mine.py`` into the current folder, which is not on ``sys.path``, as under a console script."""
     monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
-    yield Path("mine.py").write_text
-    sys.modules.pop("mine", None)
+    return Path("mine.py").write_text
