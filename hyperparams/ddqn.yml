@@ -119,7 +119,7 @@ LunarLander-v3:
 
 # All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
 MinAtar:
-  n_timesteps: 2200000
+  n_timesteps: 3000000
   n_envs: 16
   policy: MlpPolicy # on the flattened board
   policy_kwargs:
@@ -128,10 +128,9 @@ MinAtar:
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.98
-  tau: 0.02
+  tau: 0.05
   predict_with: target
-  scaling: true
-  learning_rate: lin_0.0004 # with more, SpaceInvaders stops improving early
+  learning_rate: lin_0.0008 # Asterix learns slowly with less, and SpaceInvaders stops improving early with more
   weight_decay: 0.1
   batch_size: 128
   train_freq: 1 # steps of all 16 envs

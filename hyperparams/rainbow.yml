@@ -72,10 +72,9 @@ MinAtar:
   n_steps: 3
   gap_penalty: 0.5
   gamma: 0.98
-  tau: 0.02
+  tau: 0.05
   predict_with: target
-  scaling: true
-  learning_rate: lin_0.0004
+  learning_rate: lin_0.0008
   weight_decay: 0.1
   batch_size: 128
   train_freq: 1 # steps of all 16 envs
