@@ -1,4 +1,4 @@
-"""What Rainbow's entry for Banana-v0 loses without each of its extensions, in the simulator.
+"""How Rainbow's entry for Banana-v0 does without each of its extensions, in the simulator.
 
     python -m benchmarks.ablation [--folder runs/extensions] [--seeds 1 2] [--arms rainbow no-noise] [--plot arms.png]
 
