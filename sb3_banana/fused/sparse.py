@@ -40,17 +40,20 @@ def times_transposed(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
 def write_weight_gradient(slope: np.ndarray, inputs: np.ndarray, at_weight: np.ndarray) -> None:
     """``at_weight = slope.T @ inputs``."""
     firsts, following = _chains(inputs)
-    total = np.zeros(len(at_weight), np.float32)
+    total = np.empty(len(at_weight), np.float32)
     at_weight.fill(0)
     for column in range(len(firsts)):
         row = firsts[column]
+        if row == END:
+            continue
+        total.fill(0)
         while row != END:
             value = inputs[row, column]
             for unit in range(len(total)):
                 total[unit] += value * slope[row, unit]
             row = following[row, column]
-        for unit in range(len(total) if firsts[column] != END else 0):
-            at_weight[unit, column], total[unit] = total[unit], 0
+        for unit in range(len(total)):
+            at_weight[unit, column] = total[unit]
 
 
 @compiled
