@@ -15,8 +15,8 @@ from sb3_banana.agents.models import find_zip
 from sb3_banana.agents.pretrained import AGENTS, algorithm_class
 from sb3_banana.cli._options import check_output, force_option
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
 from sb3_banana.files import atomic_write
+from sb3_banana.storage.saving import FORMAT_VERSION, read_settings
 
 MAX_BYTES = 1_000_000
 _KEPT_ATTRIBUTES = ("exploration_rate", "num_timesteps")

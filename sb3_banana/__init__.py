@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from sb3_banana.analysis.plotting import plot
     from sb3_banana.analysis.recording import record_video
     from sb3_banana.ddqn import DoubleDQN
-    from sb3_banana.ddqn.observations import ReadableObservation
+    from sb3_banana.entries.builder import make_model
     from sb3_banana.rainbow import Rainbow
+    from sb3_banana.spaces.observations import ReadableObservation
     from sb3_banana.zoo import register_with_zoo
-    from sb3_banana.zoo.builder import make_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,12 +42,12 @@ _HOMES = {
     "DoubleDQN": "sb3_banana.ddqn",
     "Rainbow": "sb3_banana.rainbow",
     "RawAgent": "sb3_banana.agents.raw",
-    "ReadableObservation": "sb3_banana.ddqn.observations",
+    "ReadableObservation": "sb3_banana.spaces.observations",
     "evaluate": "sb3_banana.analysis.evaluation",
     "import_checkpoint": "sb3_banana.agents.importing.checkpoints",
     "load_pretrained": "sb3_banana.agents.pretrained",
     "make_env": "sb3_banana.agents.environment",
-    "make_model": "sb3_banana.zoo.builder",
+    "make_model": "sb3_banana.entries.builder",
     "plot": "sb3_banana.analysis.plotting",
     "record_video": "sb3_banana.analysis.recording",
     "register_with_zoo": "sb3_banana.zoo",

@@ -12,7 +12,10 @@ from sb3_banana import DoubleDQN, Rainbow
 
 PACKAGE = Path(sb3_banana.__file__).parent
 # From the top down. Below them all lie the modules that stand directly in the package.
-LAYERS = "__main__ cli zoo unityagents analysis agents rainbow ddqn fused records envs rendering unity sim".split()  # noqa: SIM905
+TOOLS = ["__main__", "cli", "zoo", "analysis", "agents"]
+LEARNER = ["entries", "rainbow", "ddqn", "recipe", "spaces", "storage", "fused"]
+BANANA = ["unityagents", "envs", "rendering", "unity", "sim"]
+LAYERS = TOOLS + LEARNER + BANANA
 FILES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
@@ -39,6 +42,11 @@ def depth(module):
 def test_imports_point_down_the_layers():
     assert "ddqn.targets" in set(imports_of("ddqn.ddqn"))
     assert [(m, imported) for m in FILES for imported in imports_of(m) if depth(imported) < depth(m)] == []
+
+
+def test_the_two_halves_do_not_import_each_other():
+    folders = {(m.partition(".")[0], imported.partition(".")[0]) for m in FILES for imported in imports_of(m)}
+    assert [pair for pair in folders if set(pair) & set(LEARNER) and set(pair) & set(BANANA)] == []
 
 
 def test_no_modules_import_each_other_in_a_circle():

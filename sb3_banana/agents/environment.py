@@ -16,12 +16,10 @@ from sb3_banana.agents.adapters import FunctionAgent, NetworkAgent
 from sb3_banana.agents.models import Agent, ModelSource, load_model
 from sb3_banana.checks import import_by_name
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import EnvRecord, describe_space
-from sb3_banana.ddqn.observations import readable
-from sb3_banana.envs.banana import SIMULATOR_OPTIONS, SimulatorOnlyError
-from sb3_banana.masking import masked
-from sb3_banana.records.layers import (
-    MACHINE_OPTIONS,
+from sb3_banana.envs.banana import SIMULATOR_OPTIONS, BananaEnv, SimulatorOnlyError
+from sb3_banana.spaces.observations import readable
+from sb3_banana.storage.env_record import EnvRecord, describe_space
+from sb3_banana.storage.layers import (
     OBSERVERS,
     OWN_ENV_ADVICE,
     Layer,
@@ -30,8 +28,9 @@ from sb3_banana.records.layers import (
     describe_vector,
     layers_in,
 )
-from sb3_banana.records.plain_data import TRUST_ADVICE, is_same, is_same_as_json, usable
-from sb3_banana.records.vector import VectorWrapped
+from sb3_banana.storage.plain_data import TRUST_ADVICE, is_same, is_same_as_json, usable
+from sb3_banana.storage.secrets import masked
+from sb3_banana.storage.vector import VectorWrapped
 from sb3_banana.suites import find_spec
 
 _NOTATION_ADVICE = "For a Gymnasium wrapper, set model.env_wrapper in Zoo's notation, and save the model again."
@@ -106,7 +105,7 @@ def _options(record: EnvRecord, recorded: dict[str, Any], spec: EnvSpec, given: 
     maker = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     is_ours = any(str(x.__module__).startswith("sb3_banana.") for x in getattr(maker, "__mro__", [maker]))
     options = {}
-    for name in recorded.keys() - {*given, *(MACHINE_OPTIONS if is_ours else ())}:
+    for name in recorded.keys() - {*given, *(BananaEnv.machine_options if is_ours else ())}:
         advice = f"Give it again with --env-kwargs {name}:VALUE, or as {name}=VALUE in Python."
         options[name] = usable(recorded[name], f"The option {name} of {spec.id}", advice, record.is_trusted)
         if not record.is_exact and is_same_as_json(options[name], spec.kwargs.get(name, ...)):

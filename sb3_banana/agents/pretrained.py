@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from sb3_banana.checks import algorithms
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.saving import check_format
+from sb3_banana.storage.saving import check_format
 
 AGENTS = Path(__file__).parent / "shipped"
 

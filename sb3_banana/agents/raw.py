@@ -9,8 +9,8 @@ from torch import nn
 from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import ModelSource, load_model
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import READABLE, EnvRecord
-from sb3_banana.records.layers import layers_in
+from sb3_banana.storage.env_record import READABLE, EnvRecord
+from sb3_banana.storage.layers import layers_in
 
 
 class RawAgent:

@@ -13,12 +13,12 @@ from sb3_banana.agents.pretrained import algorithm_class
 from sb3_banana.agents.run_folder import RunFolder, holds_unbuilt_object
 from sb3_banana.checks import arguments_of, import_advice
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, STACK, EnvRecord
-from sb3_banana.ddqn.saving import Settings, is_pickled, read_settings, recorded_class, unpickle
-from sb3_banana.masking import is_masked
-from sb3_banana.records.layers import Layer, layers_in
-from sb3_banana.records.plain_data import SECRET, Missing
-from sb3_banana.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
+from sb3_banana.storage.env_record import RECORDED_ATTRIBUTES, STACK, EnvRecord
+from sb3_banana.storage.layers import Layer, layers_in
+from sb3_banana.storage.plain_data import SECRET, Missing
+from sb3_banana.storage.saving import Settings, is_pickled, read_settings, recorded_class, unpickle
+from sb3_banana.storage.secrets import is_masked
+from sb3_banana.storage.unpickling import StoredCodeError, unpickle_attribute, unpickle_normalizer
 
 _FOR_PLAYING = {"policy_class", "policy_kwargs", "observation_space", "action_space", *RECORDED_ATTRIBUTES}
 _ONLY_FOR_LEARNING = {

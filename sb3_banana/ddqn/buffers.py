@@ -13,9 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTranspose
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_banana.checks import refuse
-from sb3_banana.ddqn.env_record import check_spaces
 from sb3_banana.ddqn.frames import FrameStackReplayBuffer
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer
+from sb3_banana.storage.env_record import check_spaces
 
 # Each pair stores the same arrays, since returns are summed when they are sampled.
 WITH_N_STEPS: dict[type, type] = {ReplayBuffer: NStepReplayBuffer, DictReplayBuffer: NStepDictReplayBuffer}

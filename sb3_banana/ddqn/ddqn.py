@@ -35,27 +35,29 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_banana.checks import refuse
-from sb3_banana.ddqn import buffers, env_checks, exploration, finite, masks, saving, scaling, settings, targets
-from sb3_banana.ddqn.decay import Decay, WeightDecay
+from sb3_banana.ddqn import buffers, exploration, finite, settings, targets
 from sb3_banana.ddqn.duties import OWN_LOOP, Duties, is_ours
-from sb3_banana.ddqn.env_record import EnvRecord
 from sb3_banana.ddqn.exploration import SB3_EXPLORATION_FRACTION, Epsilon, EpsilonSettings, RandomActions
-from sb3_banana.ddqn.mirror import find_mirror, mirror_half
-from sb3_banana.ddqn.observations import Fields, MaskSource, as_model_sees, readable
 from sb3_banana.ddqn.policies import MlpPolicy, MultiInputPolicy, equip, playing_with, policy_for
 from sb3_banana.ddqn.replay import add_mid_episode, end_episodes
 from sb3_banana.ddqn.review import Review
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, Run, refill_steps
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.ddqn.twins import TWINS
-from sb3_banana.ddqn.vec_env import LeanVecEnv
-from sb3_banana.envs.symmetry import Symmetry
 from sb3_banana.fused.definitions import twinned
 from sb3_banana.fused.engine import Engine
 from sb3_banana.fused.verdict import Learner
 from sb3_banana.owners import Owner, forwarded
-from sb3_banana.records.vector import env_attribute
+from sb3_banana.recipe import scaling
+from sb3_banana.recipe.decay import Decay, WeightDecay
+from sb3_banana.recipe.mirror import Symmetry, find_mirror, mirror_half
 from sb3_banana.solving import WINDOW, SolveTracker
+from sb3_banana.spaces import env_checks, masks
+from sb3_banana.spaces.observations import Fields, MaskSource, as_model_sees, readable
+from sb3_banana.spaces.vec_env import LeanVecEnv
+from sb3_banana.storage import saving
+from sb3_banana.storage.env_record import EnvRecord
+from sb3_banana.storage.vector import env_attribute
 
 Observation = np.ndarray | dict[str, np.ndarray]
 SelfDoubleDQN = TypeVar("SelfDoubleDQN", bound="DoubleDQN")

@@ -12,7 +12,8 @@ from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.dqn import policies as dqn
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
-from sb3_banana.ddqn import masks, scaling
+from sb3_banana.recipe import scaling
+from sb3_banana.spaces import masks
 
 SMALLEST_PICTURE = 36  # pixels on a side that SB3's CNN needs. Anything smaller is read as a board of numbers.
 _SWAPPING = threading.RLock()  # a server may call predict from several threads

@@ -10,9 +10,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_banana.checks import refuse
 from sb3_banana.ddqn import targets
-from sb3_banana.ddqn.mirror import mirror_half
-from sb3_banana.ddqn.scaling import value_unit
-from sb3_banana.envs.symmetry import Symmetry
+from sb3_banana.recipe.mirror import Symmetry, mirror_half
+from sb3_banana.recipe.scaling import value_unit
 
 N_RANDOM, N_NEWEST = 256, 512  # transitions. The newest reach back to about the previous review.
 

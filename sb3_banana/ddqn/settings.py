@@ -13,9 +13,9 @@ from typing import Any, ClassVar, get_args
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_banana.checks import choice, number, number_lists, refuse, switch, weights, whole_number
-from sb3_banana.ddqn.observations import MaskSource
 from sb3_banana.ddqn.targets import Loss, TargetRule
 from sb3_banana.owners import Owner
+from sb3_banana.spaces.observations import MaskSource
 
 Settings = dict[str, Any]
 Check = Callable[[str, Any], Any]  # from a setting's name and value to the value in its proper type

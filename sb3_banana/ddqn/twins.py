@@ -5,10 +5,11 @@ from typing import Any
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from torch import nn
 
-from sb3_banana.ddqn import masks, scaling
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer
 from sb3_banana.fused.layout import Layers
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Twins
+from sb3_banana.recipe import scaling
+from sb3_banana.spaces import masks
 
 
 def named(home: str, names: str) -> tuple[str, ...]:
@@ -25,15 +26,15 @@ NETWORK = (
     *named("layer.", "forward extract_features"),
     *named("policy.", "set_training_mode"),
     *named("sb3_banana.ddqn.policies:", "_set_mode"),
-    *named("sb3_banana.ddqn.masks:", "mask_values legal_only legal_actions"),
-    *named("sb3_banana.ddqn.scaling:", "scale_inputs scale_values"),
+    *named("sb3_banana.spaces.masks:", "mask_values legal_only legal_actions"),
+    *named("sb3_banana.recipe.scaling:", "scale_inputs scale_values"),
     *named("stable_baselines3.common.policies:", "preprocess_obs"),
     *named("stable_baselines3.common.preprocessing:", "preprocess_obs is_image_space"),
     *named("torch.nn.functional:", "linear relu one_hot"),
 )
 GRADIENT = (
     "model._optimize",
-    "sb3_banana.ddqn.scaling:unitless",
+    "sb3_banana.recipe.scaling:unitless",
     "optimizer.zero_grad",
     "torch.nn.utils:clip_grad_norm_",
 )

@@ -77,6 +77,8 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": round(1 / scene.STEP_SECONDS)}  # noqa: RUF012
+    # These say how and where the task runs, which belongs to the machine. So a saved model leaves them out.
+    machine_options = ("executable", "backend", "timeout", "relaunch_every")
 
     def __init__(
         self,

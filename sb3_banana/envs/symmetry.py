@@ -1,7 +1,5 @@
 """The task's left-right symmetry, in the form that ``DoubleDQN(mirror=True)`` asks an environment for."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sb3_banana.sim import scene
@@ -10,15 +8,9 @@ from sb3_banana.sim.scene import Action
 MIRRORED_ACTIONS = np.array([Action.FORWARD, Action.BACKWARD, Action.RIGHT, Action.LEFT], dtype=np.int64)
 
 
-class Symmetry(NamedTuple):
-    """In the mirror, a vector reads ``vector[order] * signs``, and action ``a`` is ``actions[a]``.
-
-    For an image, ``order`` and ``signs`` run over its columns.
-    """
-
-    order: np.ndarray
-    signs: np.ndarray
-    actions: np.ndarray
+# (order, signs, actions): in the mirror, a vector reads vector[order] * signs, and action a is actions[a].
+# For an image, order and signs run over its columns.
+Symmetry = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def ray_symmetry() -> Symmetry:
@@ -27,4 +19,4 @@ def ray_symmetry() -> Symmetry:
     rays = opposite[:, None] * scene.RAY_SLOTS + np.arange(scene.RAY_SLOTS)
     signs = np.ones(scene.OBSERVATION_SIZE, np.float32)
     signs[scene.RIGHT_SPEED_INDEX] = -1.0
-    return Symmetry(np.append(rays, [scene.RIGHT_SPEED_INDEX, scene.FORWARD_SPEED_INDEX]), signs, MIRRORED_ACTIONS)
+    return np.append(rays, [scene.RIGHT_SPEED_INDEX, scene.FORWARD_SPEED_INDEX]), signs, MIRRORED_ACTIONS

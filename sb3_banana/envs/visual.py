@@ -10,7 +10,7 @@ from PIL import Image
 from sb3_banana import checks
 from sb3_banana.envs.backends import VARIABLES
 from sb3_banana.envs.banana import BananaEnv, ObservationSpec
-from sb3_banana.envs.symmetry import MIRRORED_ACTIONS, Symmetry
+from sb3_banana.envs.symmetry import MIRRORED_ACTIONS
 from sb3_banana.sim.camera import PLAYER_FRAME_SIZE, photograph, shrink
 from sb3_banana.sim.world import World
 
@@ -51,7 +51,7 @@ class VisualBananaEnv(BananaEnv):
             space=spaces.Box(0, 255, (size, size, 3), np.uint8),
             from_world=self._photograph,
             from_frame=self._crop_and_shrink,
-            symmetry=Symmetry(np.arange(size)[::-1].copy(), np.ones(size, np.float32), MIRRORED_ACTIONS),
+            symmetry=(np.arange(size)[::-1].copy(), np.ones(size, np.float32), MIRRORED_ACTIONS),
             player_variable=VARIABLES["VisualBanana-v0"],
         )
 

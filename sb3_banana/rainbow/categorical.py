@@ -4,7 +4,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_banana.ddqn.masks import legal_only
+from sb3_banana.spaces.masks import legal_only
 
 
 def logits_and_target(

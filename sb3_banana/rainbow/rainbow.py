@@ -12,7 +12,6 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.ddqn import DoubleDQN, targets
-from sb3_banana.ddqn.mirror import mirror_half
 from sb3_banana.ddqn.review import Review
 from sb3_banana.ddqn.settings import Settings
 from sb3_banana.ddqn.targets import TargetRule
@@ -20,6 +19,7 @@ from sb3_banana.rainbow import categorical, settings, support
 from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy, RainbowQNetwork
 from sb3_banana.rainbow.priorities import priorities_of, samples_at
 from sb3_banana.rainbow.twins import TWINS
+from sb3_banana.recipe.mirror import mirror_half
 
 MOST_CLIPPED = 0.25  # share of the targets of a batch, before a warning
 

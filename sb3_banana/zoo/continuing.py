@@ -8,13 +8,13 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_banana.agents.run_folder import RunFolder
-from sb3_banana.ddqn.env_record import READABLE, RECORDED_ATTRIBUTES, EnvRecord
-from sb3_banana.ddqn.saving import is_pickled, read_settings, unpickle
-from sb3_banana.masking import is_masked, masked
-from sb3_banana.records.plain_data import Missing, is_same_as_json, usable
-from sb3_banana.zoo.builder import scale_rewards_with_own_gamma
-from sb3_banana.zoo.config import ZOO_KEYS, merge, setting_names
-from sb3_banana.zoo.parsing import Entry, with_objects
+from sb3_banana.entries.builder import scale_rewards_with_own_gamma
+from sb3_banana.entries.config import ZOO_KEYS, merge, setting_names
+from sb3_banana.entries.parsing import Entry, with_objects
+from sb3_banana.storage.env_record import READABLE, RECORDED_ATTRIBUTES, EnvRecord
+from sb3_banana.storage.plain_data import Missing, is_same_as_json, usable
+from sb3_banana.storage.saving import is_pickled, read_settings, unpickle
+from sb3_banana.storage.secrets import is_masked, masked
 
 NETWORK_KEYS = ("policy", "policy_kwargs")  # Zoo never passes these to `load`
 

@@ -24,23 +24,24 @@ from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.values import has_q_values
 from sb3_banana.checks import ALGORITHMS
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.observations import ReadableObservation
-from sb3_banana.ddqn.vec_env import LeanVecEnv
-from sb3_banana.masking import masked
-from sb3_banana.records.vector import is_wrapped
-from sb3_banana.suites import find_spec
-from sb3_banana.zoo import config, saving
-from sb3_banana.zoo.builder import (
+from sb3_banana.entries import config
+from sb3_banana.entries.builder import (
     algorithm_of,
     on_best_device,
     scale_rewards_with_own_gamma,
     with_readable,
     wrap_single_env,
 )
+from sb3_banana.entries.parsing import Entry, parse_switches, parse_values, with_objects
+from sb3_banana.spaces.observations import ReadableObservation
+from sb3_banana.spaces.vec_env import LeanVecEnv
+from sb3_banana.storage.secrets import masked
+from sb3_banana.storage.vector import is_wrapped
+from sb3_banana.suites import find_spec
+from sb3_banana.zoo import saving
 from sb3_banana.zoo.continuing import SavedRun
 from sb3_banana.zoo.evaluations import RecordValues
 from sb3_banana.zoo.own_code import fingerprint_own_code
-from sb3_banana.zoo.parsing import Entry, parse_switches, parse_values, with_objects
 from sb3_banana.zoo.progress import Progress
 from sb3_banana.zoo.search import StudyStorage
 from sb3_banana.zoo.signals import StopSignals, close_without_hanging

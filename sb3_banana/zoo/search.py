@@ -11,7 +11,7 @@ from optuna import Trial
 from optuna.storages import JournalStorage, RDBStorage, get_storage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
-from sb3_banana.masking import MASK, masked
+from sb3_banana.storage.secrets import MASK, masked
 
 Settings = dict[str, Any]
 

@@ -18,8 +18,8 @@ from sb3_banana.agents.models import load_model
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.evaluation import evaluate
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.masking import masked
 from sb3_banana.solving import WINDOW
+from sb3_banana.storage.secrets import masked
 from sb3_banana.zoo.commands import python_command
 from sb3_banana.zoo.progress import Progress
 

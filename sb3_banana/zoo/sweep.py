@@ -19,14 +19,15 @@ import yaml
 
 from sb3_banana.agents.run_folder import RunFolder, SweepFolder
 from sb3_banana.analysis.runs import read_run
+from sb3_banana.entries import config
+from sb3_banana.entries.parsing import parse_values
 from sb3_banana.envs.backends import VARIABLES, choose_backend
 from sb3_banana.files import atomic_write
-from sb3_banana.masking import masked
 from sb3_banana.progress import showing_progress
+from sb3_banana.storage.secrets import masked
 from sb3_banana.suites import find_spec
-from sb3_banana.zoo import config, is_our_run
+from sb3_banana.zoo import is_our_run
 from sb3_banana.zoo.own_code import edited_files
-from sb3_banana.zoo.parsing import parse_values
 from sb3_banana.zoo.signals import StopSignals
 from sb3_banana.zoo.trainer import INTERRUPTED
 

@@ -11,7 +11,7 @@ from sb3_banana.agents import export
 from sb3_banana.agents.models import q_values
 from tests.agents.test_models import as_dict, vec_env
 from tests.analysis.samples import cli, observations, small_model
-from tests.records.tasks import Shifted, Times
+from tests.storage.tasks import Shifted, Times
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from sb3_banana import DoubleDQN, Rainbow, evaluate, make_env
 from sb3_banana.agents.models import load_model, q_values
-from sb3_banana.ddqn.saving import read_settings
+from sb3_banana.storage.saving import read_settings
 from tests.analysis.samples import cli, observations, small_model
 
 

@@ -23,8 +23,8 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana import DoubleDQN, Rainbow, make_env, make_model
 from sb3_banana.agents.models import load_model, q_values
-from sb3_banana.ddqn.saving import is_pickled, read_settings
-from sb3_banana.unpickling import unpickle_attribute
+from sb3_banana.storage.saving import is_pickled, read_settings
+from sb3_banana.storage.unpickling import unpickle_attribute
 from tests.analysis.samples import cli, observations, small_model, write_run
 
 MARK = Path("ran")

@@ -9,8 +9,8 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.ddqn import decay, scaling
 from sb3_banana.ddqn.exploration import RandomActions
+from sb3_banana.recipe import decay, scaling
 from tests.ddqn.toys import Scripted, assert_paths_agree, assert_same_state
 
 SMALL = {"learning_starts": 100, "batch_size": 16, "buffer_size": 2000, "seed": 0, "policy_kwargs": {"net_arch": [16]}}

@@ -7,8 +7,8 @@ from stable_baselines3.common.buffers import ReplayBufferSamples
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_banana.ddqn.mirror import find_mirror, mirror_half
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer, transitions_at
+from sb3_banana.recipe.mirror import find_mirror, mirror_half
 
 
 @pytest.mark.parametrize("seed", range(4))

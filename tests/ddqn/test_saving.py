@@ -15,7 +15,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.ddqn.saving import FORMAT_VERSION, read_settings
+from sb3_banana.storage.saving import FORMAT_VERSION, read_settings
 from tests.analysis.samples import small_model
 from tests.systems import needs_links
 

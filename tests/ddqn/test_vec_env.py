@@ -4,7 +4,7 @@ import pytest
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_banana.ddqn.vec_env import LeanVecEnv
+from sb3_banana.spaces.vec_env import LeanVecEnv
 
 
 class ReusesItsInfo(gym.Wrapper):

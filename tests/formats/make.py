@@ -25,8 +25,8 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, make_env
 from sb3_banana.agents.models import load_model, q_values
 from sb3_banana.ddqn.cnn import SmallCnnPolicy
-from sb3_banana.ddqn.saving import FORMAT_VERSION
 from sb3_banana.rainbow.policies import SmallCnnPolicy as RainbowCnnPolicy
+from sb3_banana.storage.saving import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 # Two releases wrote format 1: 34b07e2 the folder "1", and ffe60e2 the folder "1b".

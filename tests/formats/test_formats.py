@@ -11,7 +11,7 @@ import pytest
 from sb3_banana import DoubleDQN, Rainbow
 from sb3_banana.agents.models import load_model, q_values
 from sb3_banana.checks import arguments_of
-from sb3_banana.ddqn.saving import read_settings
+from sb3_banana.storage.saving import read_settings
 from tests.formats.make import (
     FOLDERS,
     HERE,

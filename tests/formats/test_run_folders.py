@@ -12,7 +12,7 @@ from sb3_banana import evaluate
 from sb3_banana.agents.models import load_model
 from sb3_banana.analysis.runs import read_run
 from sb3_banana.cli import main
-from sb3_banana.ddqn.saving import read_settings
+from sb3_banana.storage.saving import read_settings
 from tests.formats.make import FOLDERS, HERE, RUNS, SMALL, first_q_values
 
 each_folder = pytest.mark.parametrize("folder", FOLDERS)

@@ -8,7 +8,7 @@ import torch as th
 from optuna.storages.journal import JournalFileSymlinkLock
 
 from sb3_banana import DoubleDQN, evaluate
-from sb3_banana.zoo import builder
+from sb3_banana.entries import builder
 from tests.zoo.conftest import HEAD
 
 VARIANT = """

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_banana import DoubleDQN, Rainbow, make_model
-from sb3_banana.zoo.config import PRESETS, read_entry
+from sb3_banana.entries.config import PRESETS, read_entry
 from tests.ddqn.toys import Scripted, assert_same_state
 
 CONF = """

@@ -8,7 +8,7 @@ import yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.zoo.config import PRESETS
+from sb3_banana.entries.config import PRESETS
 from sb3_banana.zoo.search import SAMPLERS, convert
 
 

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import optuna
 import pytest
 
-from sb3_banana.masking import is_masked, masked
+from sb3_banana.storage.secrets import is_masked, masked
 from tests.ddqn.toys import Scripted
 
 SECRET = "hunter2"

@@ -13,9 +13,9 @@ import torch as th
 import yaml
 
 from sb3_banana import DoubleDQN, register_with_zoo, suites
+from sb3_banana.entries.config import PRESETS, read_entry
+from sb3_banana.entries.parsing import parse_values
 from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.zoo.config import PRESETS, read_entry
-from sb3_banana.zoo.parsing import parse_values
 from tests.ddqn.toys import Scripted, assert_same_state
 from tests.zoo.conftest import HEAD
 

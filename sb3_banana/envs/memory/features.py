@@ -113,4 +113,4 @@ def feature_symmetry() -> Symmetry:
     for sideways in (SINE, OFFSET):
         signs[NEAREST_YELLOW + sideways : LANES : BANANA_VALUES] = -1.0
     signs[CENTRE] = -1.0
-    return Symmetry(order, signs, MIRRORED_ACTIONS)
+    return order, signs, MIRRORED_ACTIONS

@@ -13,12 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.records.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, is_same, usable
-from sb3_banana.records.vector import VectorWrapped, ask, wrappers_of
+from sb3_banana.storage.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, is_same, usable
+from sb3_banana.storage.vector import VectorWrapped, ask, wrappers_of
 
-# On our own environments, these say how and where one runs, which belongs to the machine and not to the model.
-MACHINE_OPTIONS = ("executable", "backend", "timeout", "relaunch_every")
 OWN_ENV_ADVICE = "In Python, you can also pass an environment of your own: evaluate(model, env=...)."
 _CHECKERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing)  # gym.make puts these around what it has made
 Numbers = dict[tuple[str, ...], Any]  # by the names that lead to each, such as ("obs_rms", "mean")
@@ -123,10 +120,10 @@ def describe(env: gym.Env) -> Description:
     added -= len(registered.additional_wrappers)
     layers = [Layer.of(x, is_task=index >= added) for index, x in reversed(list(enumerate(chain))) if _is_layer(x)]
 
-    is_ours = isinstance(env.unwrapped, BananaEnv)
+    machine_options = getattr(env.unwrapped, "machine_options", ())
     left_out = {name for name, value in spec.kwargs.items() if _is_registered_object(name, value, registered)}
-    left_out.update(MACHINE_OPTIONS if is_ours else ())
-    if is_ours or env.render_mode != "rgb_array" or all(layer.kind != "other" for layer in layers):
+    left_out.update(machine_options)
+    if machine_options or env.render_mode != "rgb_array" or all(layer.kind != "other" for layer in layers):
         left_out.add("render_mode")  # or else a wrapper may make its observations from the pictures
     options = {name: value for name, value in spec.kwargs.items() if name not in left_out}
     if (steps := limit and limit._max_episode_steps) != registered.max_episode_steps:

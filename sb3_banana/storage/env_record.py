@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_banana.records.layers import OBSERVERS, Layer, Numbers, describe_vector
-from sb3_banana.records.plain_data import decode, decode_all, encode, encode_all
-from sb3_banana.records.vector import ask, wrappers_of
+from sb3_banana.storage.layers import OBSERVERS, Layer, Numbers, describe_vector
+from sb3_banana.storage.plain_data import decode, decode_all, encode, encode_all
+from sb3_banana.storage.vector import ask, wrappers_of
 
 # The keys in a zip. The first releases had the last three in place of env_details.
 RECORDED_ATTRIBUTES = (

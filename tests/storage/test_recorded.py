@@ -21,9 +21,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from sb3_banana import DoubleDQN, RawAgent, evaluate, make_env, make_model, record_video
 from sb3_banana.agents.models import q_values
 from tests.analysis.samples import cli, small_model, write_run
-from tests.records.tasks import Config, Echo, Forgetful, Times
+from tests.storage.tasks import Config, Echo, Forgetful, Times
 
-TASKS = "tests.records.tasks"
+TASKS = "tests.storage.tasks"
 QUICK = ("-n", 20, "--eval-freq", -1, "-params", "buffer_size:100", "learning_starts:100", "n_envs:1")
 
 

@@ -4,7 +4,7 @@ The symmetry is the three arrays of a ``Symmetry``. They come from the setting `
 the environment's attribute ``mirror_symmetry``.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -12,8 +12,15 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
-from sb3_banana.envs.symmetry import Symmetry
-from sb3_banana.records.vector import env_attribute, is_wrapped
+from sb3_banana.storage.vector import env_attribute, is_wrapped
+
+
+class Symmetry(NamedTuple):
+    """In the mirror, an observation reads ``observation[..., order] * signs``, and action ``a`` is ``actions[a]``."""
+
+    order: np.ndarray
+    signs: np.ndarray
+    actions: np.ndarray
 
 
 def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:

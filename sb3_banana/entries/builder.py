@@ -16,13 +16,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_banana.checks import ALGORITHMS, algorithms, choice, class_by_name, refuse
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.ddqn.env_checks import usable_env
-from sb3_banana.ddqn.observations import ReadableObservation, readable
-from sb3_banana.ddqn.vec_env import LeanVecEnv
-from sb3_banana.records.layers import describe, describe_vector
+from sb3_banana.entries import config
+from sb3_banana.entries.parsing import Entry, parse_values, with_objects
+from sb3_banana.spaces.env_checks import usable_env
+from sb3_banana.spaces.observations import ReadableObservation, readable
+from sb3_banana.spaces.vec_env import LeanVecEnv
+from sb3_banana.storage.layers import describe, describe_vector
 from sb3_banana.suites import find_spec
-from sb3_banana.zoo import config
-from sb3_banana.zoo.parsing import Entry, parse_values, with_objects
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 

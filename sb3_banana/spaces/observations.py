@@ -12,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from torch.nn import ModuleDict
 
-from sb3_banana.ddqn.vec_env import LeanVecEnv
+from sb3_banana.spaces.vec_env import LeanVecEnv
 
 MASK = "action_mask"
 MaskSource = Literal["observation", "auto", "info"]

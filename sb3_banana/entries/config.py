@@ -13,7 +13,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_banana.checks import refuse, refuse_unknown, whole_number
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.zoo.parsing import NUMBER, POLICY_EXAMPLES, Entry, parse_values, policy_advice
+from sb3_banana.entries.parsing import NUMBER, POLICY_EXAMPLES, Entry, parse_values, policy_advice
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the folder inside the package. A checkout holds it beside the package, where edits take effect at once.

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN, Rainbow, evaluate, make_env
 from sb3_banana.agents.models import load_model
-from tests.records.tasks import Config, Contrary, Forgetful, Level, Shifted, Skip, Times, VecTimes
+from tests.storage.tasks import Config, Contrary, Forgetful, Level, Shifted, Skip, Times, VecTimes
 
 PLAIN = {
     "goal": (0, 3),
@@ -128,7 +128,7 @@ def test_a_zoo_run_plays_as_trained(zoo, tmp_path, monkeypatch, seed):
     for key, chosen in [("env_wrapper", singles), ("vec_env_wrapper", vectors)]:
         entry[key] = [{f"{cls.__module__}.{cls.__name__}": arguments} for cls, arguments in chosen] or None
     if algorithm is Contrary:
-        entry["algorithm_class"] = "tests.records.tasks.Contrary"
+        entry["algorithm_class"] = "tests.storage.tasks.Contrary"
     (tmp_path / "mine.py").write_text(f"hyperparams = { {env_id: entry} }")
     models, save = [], DoubleDQN.save
     monkeypatch.setattr(DoubleDQN, "save", lambda model, *path: models.append(model) or save(model, *path))

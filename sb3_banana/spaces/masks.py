@@ -11,8 +11,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_banana.ddqn.observations import MASK
 from sb3_banana.fused.layout import ILLEGAL
+from sb3_banana.spaces.observations import MASK
 
 
 def has_mask(space: spaces.Space, actions: spaces.Discrete) -> bool:

@@ -17,8 +17,8 @@ import cloudpickle
 from gymnasium import Space
 
 from sb3_banana.checks import import_advice
-from sb3_banana.masking import is_secret, masked
-from sb3_banana.unpickling import unpickle_attribute
+from sb3_banana.storage.secrets import is_secret, masked
+from sb3_banana.storage.unpickling import unpickle_attribute
 
 MAX_BYTES = 100_000  # of one option
 TRUST_ADVICE = "If you trust whoever made the file, pass --trust (trust=True in Python)."

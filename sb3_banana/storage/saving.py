@@ -19,13 +19,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.checks import arguments_of, class_by_name, import_advice, refuse_unknown
-from sb3_banana.ddqn.env_record import RECORDED_ATTRIBUTES, check_spaces
 from sb3_banana.files import atomic_write
-from sb3_banana.records.vector import env_attribute
+from sb3_banana.storage.env_record import RECORDED_ATTRIBUTES, check_spaces
+from sb3_banana.storage.upgrades import upgrades_for
+from sb3_banana.storage.vector import env_attribute
 
 FORMAT_VERSION = 2
-# A setting that is newer than a zip gets its default, or the value here where the default would change the model.
-_AS_BEFORE = {"predict_with": "online", "mask_source": None}
 # A subclass that overrides only these learns in its own way, but plays as our class does with the same weights.
 _LEARNING_METHODS = {
     *("__init__", "learn", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "train", "_sample"),
@@ -156,7 +155,8 @@ def plan_load(cls: type, path: File, custom_objects: Settings | None, keywords: 
     spaces = unpickle(settings, "observation_space", replaced), unpickle(settings, "action_space", replaced)
     _check_algorithm(path, settings, replaced, _our_ancestor(cls).__name__)
     cls = recorded_class(path, (settings | replaced | keywords).get("algorithm_class"), cls)
-    keywords = _upgrades(settings, replaced) | _checked_keywords(cls, settings, replaced, keywords) | header(cls)
+    upgrades = upgrades_for(settings) | ({} if "algorithm" in settings else _users_buffer(settings, replaced))
+    keywords = upgrades | _checked_keywords(cls, settings, replaced, keywords) | header(cls)
     mask_source = settings["mask_source"] if settings.get("uses_masks") else keywords.get("mask_source")
     verbose, env_id = settings.get("verbose", 0), settings.get("env_id")
     return LoadPlan(cls, path, replaced, keywords, verbose, env_id, spaces, mask_source)
@@ -206,27 +206,6 @@ def _checked_keywords(cls: type, settings: Settings, replaced: Settings, keyword
     if keywords.get("policy_kwargs") is not None and "net_arch" in (saved := unpickle(settings, "policy_kwargs")):
         keywords["policy_kwargs"] = {"net_arch": saved["net_arch"], **keywords["policy_kwargs"]}
     return keywords
-
-
-def _upgrades(settings: Settings, replaced: Settings) -> Settings:
-    """Attributes that older releases and stock ``DQN`` do not save, and that follow from those that they do."""
-    upgrades: Settings = {name: value for name, value in _AS_BEFORE.items() if name not in settings}
-    if settings.get("format_version", 1) > 1:
-        return upgrades
-    sigma = {"noisy_sigma": settings["noisy_sigma"]} if settings.get("noisy") else {}
-    upgrades["_network_settings"] = settings.get("_network_settings", {}) | {"scaling": False} | sigma
-    if settings.get("algorithm") == "Rainbow":
-        upgrades["_beta_start"] = [settings["priority_beta"], 0]
-    if "_first_epsilon" in settings:  # the second release
-        return upgrades
-    has_learned = bool(settings.get("num_timesteps"))
-    upgrades["_first_epsilon"] = settings.get("exploration_initial_eps") if has_learned else None
-    if "algorithm" not in settings:
-        upgrades |= {"_linear_horizon": settings.get("_total_timesteps", 0), **_users_buffer(settings, replaced)}
-    # Only `import` made a model that names an environment, but has never been given one.
-    if settings.get("env_id") and settings.get("wrapper_names") is None and not has_learned:
-        upgrades |= {"imported": True, "predict_with": "target"}  # its two networks are still the same
-    return upgrades
 
 
 def _users_buffer(settings: Settings, replaced: Settings) -> Settings:

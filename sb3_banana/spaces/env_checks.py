@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
@@ -10,8 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
-from sb3_banana.envs.banana import BananaEnv
-from sb3_banana.records.vector import ask, env_attribute, is_wrapped, wrappers_of
+from sb3_banana.storage.vector import ask, env_attribute, is_wrapped, wrappers_of
 
 
 def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
@@ -68,9 +68,9 @@ def check_for_learning(env: VecEnv | None, stop_when_solved: bool) -> EnvFacts:
 
 def _read_facts(env: gym.Env) -> tuple[float | None, str | None, str | None]:
     """The threshold, the back end, and a warning if the time limit is longer than our own environment's episodes."""
-    base = env.unwrapped
+    base: Any = env.unwrapped
     threshold = getattr(base.spec, "reward_threshold", None)
-    if not isinstance(base, BananaEnv):  # another environment's backend is its own affair
+    if not hasattr(base, "machine_options"):  # another environment's backend is its own affair
         return threshold, None, None
     limit, own_limit, warning = getattr(env.spec, "max_episode_steps", None), base.episode_limit, None
     if limit and own_limit and limit > own_limit:

@@ -1,0 +1,1 @@
+"""From an entry of settings, as in ``hyperparams/``, to a model."""

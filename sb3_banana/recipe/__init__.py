@@ -1,0 +1,1 @@
+"""What fits a model to a task that nobody has tuned it for."""
