@@ -18,10 +18,10 @@ from sb3_banana.agents.models import load_model
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.evaluation import evaluate
 from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.entries.progress import Progress
 from sb3_banana.solving import WINDOW
 from sb3_banana.storage.secrets import masked
 from sb3_banana.zoo.commands import python_command
-from sb3_banana.zoo.progress import Progress
 
 GREEDY_EPISODES = 100
 MOST_SECONDS_PER_EPISODE = 0.5
@@ -48,6 +48,8 @@ def print_summary(
 
     :param stopped: Whether a signal or an error ended the run.
     """
+    if manager.verbose == 0:
+        return
     run = Path(manager.save_path)
     saved, backend = RunFolder(run).final_model, getattr(manager.args, "backend", None)
     ending = "Stopped" if stopped else "Finished"
