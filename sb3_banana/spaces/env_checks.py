@@ -11,6 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
+from sb3_banana.spaces.vec_env import keep_last_observations
 from sb3_banana.storage.vector import ask, env_attribute, is_wrapped, wrappers_of
 
 
@@ -47,7 +48,7 @@ class EnvFacts:
 
 
 def check_for_learning(env: VecEnv | None, stop_when_solved: bool) -> EnvFacts:
-    """Check the environment that ``learn`` is about to use."""
+    """Check and prepare the environment that ``learn`` is about to use."""
     if env is None:
         raise ValueError("This model has no environment to learn from: pass env to load(), or call set_env().")
     stacks = (x for x in wrappers_of(env) if isinstance(x, VecFrameStack) and x.stacked_obs.n_stack > 1)
@@ -56,6 +57,7 @@ def check_for_learning(env: VecEnv | None, stop_when_solved: bool) -> EnvFacts:
             "SB3's replay cannot store frames that are normalized and then stacked. Drop one of the two, or stack "
             "first: VecNormalize(VecFrameStack(env, n))."
         )
+    keep_last_observations(env)
     threshold, backend, warning = (ask(env, _read_facts) or [(None, None, None)])[0]
     if warning:
         warnings.warn(warning, stacklevel=1)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_banana.fused.layout import ILLEGAL
-from sb3_banana.spaces.observations import MASK
+from sb3_banana.spaces.mask_sources import MASK
 
 
 def has_mask(space: spaces.Space, actions: spaces.Discrete) -> bool:

@@ -1,7 +1,6 @@
 """Makes any small observation one that SB3 can store and read: a flat Dict, with the action mask as one of its keys."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial, reduce
 from operator import getitem
 from typing import Any, Literal
@@ -12,23 +11,23 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from torch.nn import ModuleDict
 
+from sb3_banana.spaces.mask_sources import MASK, MaskSource, check_same_actions, find_mask, mask_to_fetch
 from sb3_banana.spaces.vec_env import LeanVecEnv
 
-MASK = "action_mask"
-MaskSource = Literal["observation", "auto", "info"]
 # For each key of the flat Dict: the keys and indices that lead to its value, the number from which that counts, and
 # its shape. These are plain lists, since they are saved with the model.
 Fields = dict[str, list[Any]]
+KnownMasks = dict[str, list[int]]  # by the state's number. The list is empty if that state has had different masks.
 
 
 def readable(env: Any, mask_source: MaskSource | None = "observation") -> Any:
     """``env`` itself if SB3 can read its observations and they hold any mask already, or else ``env`` wrapped."""
     if env is None:
         return None
-    whole = env.observation_space
+    whole, mask_source = env.observation_space, find_mask(env, mask_source)
     parts = whole.items() if isinstance(whole, spaces.Dict) else [("observation", whole)]
     is_readable = all(_readable_part(key, part, env, mask_source) == (key, part) for key, part in parts)
-    if is_readable and _mask_to_fetch(env, mask_source) is None:
+    if is_readable and mask_to_fetch(env, mask_source) is None:
         return env
     if not isinstance(env, VecEnv):
         return ReadableObservation(env, mask_source)
@@ -43,18 +42,23 @@ def readable(env: Any, mask_source: MaskSource | None = "observation") -> Any:
 class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Gives a flat Dict of the numbers in each observation. Text is left out.
 
-    :param mask_source: ``"info"`` adds the mask in ``info["action_mask"]``, and ``"auto"`` that of the environment's
-        ``action_masks()``, if it has that method.
+    :param mask_source: ``"info"`` adds the mask in ``info["action_mask"]``, ``"nested"`` that of an inner Dict, and
+        ``"auto"`` that of the environment's ``action_masks()``, if it has that method.
     """
 
-    def __init__(self, env: gym.Env, mask_source: MaskSource | None = "observation") -> None:
+    def __init__(self, env: gym.Env, mask_source: MaskSource | Literal["nested"] | None = "observation") -> None:
         gym.utils.RecordConstructorArgs.__init__(self, mask_source=mask_source)
         super().__init__(env)
+        self.readable_arguments = {"mask_source": mask_source}
         self.observation_fields: Fields = {}
         self.left_out: list[str] = []
         parts: dict[str, spaces.Space] = {}
         for path, space in _leaves(env.observation_space, []):
-            key, part = _readable_part("/".join(map(str, path)) or "observation", space, env, mask_source)
+            is_mask = mask_source == "nested" and path[-1:] == [MASK]
+            if is_mask and MASK in parts:
+                raise ValueError(f"The observation holds more than one {MASK}. Keep one, or set mask_source=None.")
+            name = MASK if is_mask else "/".join(map(str, path)) or "observation"
+            key, part = _readable_part(name, space, env, mask_source)
             if part is not None:
                 start = np.ravel(getattr(space, "start", 0))
                 parts[key] = part
@@ -63,10 +67,9 @@ class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 self.left_out.append(key)
         if not parts:
             raise ValueError(f"A DQN needs numbers to observe, but this environment gives {env.observation_space}.")
-        self.fetches = _mask_to_fetch(env, mask_source)
-        if self.fetches == "method":
-            _check_same_actions(env)
+        self.fetches = mask_to_fetch(env, mask_source)
         if self.fetches is not None:
+            check_same_actions(env)
             parts[MASK] = spaces.MultiBinary(int(env.action_space.n))  # type: ignore[attr-defined]
         self.observation_space = spaces.Dict(parts)
 
@@ -90,7 +93,10 @@ class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
             mask = mask() if callable(mask) else mask
         if np.shape(mask) != shape:
             source = f"info[{MASK!r}]" if self.fetches == "info" else "action_masks()"
-            raise ValueError(f"The environment's {source} must hold a flag for each action, but is {mask!r}.")
+            raise ValueError(
+                f"The environment's {source} must hold a flag for each action, but is {mask!r}. If it is no such "
+                "mask, set mask_source=None."
+            )
         return flat | {MASK: (np.asarray(mask) > 0).astype(np.int8)}
 
 
@@ -105,7 +111,14 @@ def flatten(observation: Any, fields: Fields, is_single: bool = False) -> dict[s
     return flat
 
 
-def as_model_sees(observation: Any, mask: Any, space: Any, fields: Fields | None, uses_masks: bool) -> Any:
+def as_model_sees(
+    observation: Any,
+    mask: Any,
+    space: Any,
+    fields: Fields | None,
+    uses_masks: bool,
+    known_masks: KnownMasks | None = None,
+) -> Any:
     """An observation for ``predict`` in the model's ``space``, whether it comes from the wrapper or from below it."""
     if fields and not (isinstance(observation, dict) and observation.keys() >= fields.keys()):
         observation = flatten(observation, fields)
@@ -117,11 +130,27 @@ def as_model_sees(observation: Any, mask: Any, space: Any, fields: Fields | None
     if mask is not None:
         return {**observation, MASK: np.asarray(mask)}
     if uses_masks and isinstance(observation, dict) and MASK not in observation:
+        if known_masks and all(known_masks.values()):
+            return {**observation, MASK: _look_up(known_masks, observation["observation"], space[MASK].shape[0])}
         raise ValueError(
             "This model was trained with action masks, and cannot play without one. Call predict(observation, "
             "action_masks=...), or play in sb3_banana.make_env(model), whose observations hold the mask."
         )
     return observation
+
+
+def note_masks(known_masks: KnownMasks, observations: dict[str, np.ndarray]) -> None:
+    """Keep the masks of a batch of numbered states, such as Taxi's, so that ``predict`` needs only the state."""
+    if observations.keys() == {"observation", MASK} and observations["observation"].ndim == 1:
+        for state, mask in zip(observations["observation"].tolist(), observations[MASK].tolist(), strict=True):
+            if known_masks.setdefault(str(state), mask) != mask:
+                known_masks[str(state)] = []
+
+
+def _look_up(known_masks: KnownMasks, states: np.ndarray, n_actions: int) -> np.ndarray:
+    """In a state that training never reached, nothing is known to be illegal."""
+    masks = [known_masks.get(str(state), [1] * n_actions) for state in states.ravel().tolist()]
+    return np.array(masks, np.int8).reshape(*states.shape, n_actions)
 
 
 def _leaves(space: spaces.Space, path: list[Any]) -> Iterator[tuple[list[Any], spaces.Space]]:
@@ -138,7 +167,7 @@ def _holds_numbers(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
-def _readable_part(key: Any, space: Any, env: Any, mask_source: MaskSource | None) -> tuple[str, Any]:
+def _readable_part(key: Any, space: Any, env: Any, mask_source: str | None) -> tuple[str, Any]:
     """A part's name and space as SB3 needs them. The space is None for anything but numbers."""
     name = str(key).replace(".", "_")
     name += "_" * hasattr(ModuleDict(), name)  # the name of a layer, which cannot be "items" or "type", say
@@ -152,24 +181,3 @@ def _readable_part(key: Any, space: Any, env: Any, mask_source: MaskSource | Non
         return name, spaces.MultiDiscrete(space.nvec.ravel()) if space.shape else spaces.Discrete(space.n)  # type: ignore[union-attr]
     is_lone_number = isinstance(space, spaces.Box) and not space.shape
     return name, spaces.Box(space.low[None], space.high[None], dtype=space.dtype) if is_lone_number else space
-
-
-def _check_same_actions(env: Any) -> None:
-    while isinstance(env, gym.Wrapper) and not hasattr(env, "action_masks"):
-        if isinstance(env, gym.ActionWrapper):
-            raise ValueError(
-                f"{type(env).__name__} changes the actions, so the action_masks() below it would rule out the wrong "
-                "ones. Give that wrapper an action_masks() of its own, or set mask_source=None."
-            )
-        env = env.env
-
-
-def _mask_to_fetch(env: gym.Env | VecEnv, mask_source: MaskSource | None) -> str | None:
-    """Where a mask that is not in the observation yet has to come from."""
-    if isinstance(env.observation_space, spaces.Dict) and MASK in env.observation_space.keys():  # noqa: SIM118
-        return None
-    with suppress(Exception):  # a VecEnv of one's own need not answer
-        has_attribute = env.has_attr if isinstance(env, VecEnv) else env.has_wrapper_attr
-        if mask_source == "auto" and has_attribute("action_masks"):
-            return "method"
-    return "info" if mask_source == "info" else None

@@ -1,13 +1,16 @@
-"""A ``DummyVecEnv`` that copies less."""
+"""A ``DummyVecEnv`` that copies less, and the one copy that SB3's own lacks."""
 
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
-from stable_baselines3.common.vec_env import DummyVecEnv
+import gymnasium as gym
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_banana.fused.definitions import alteration
+from sb3_banana.storage.vector import ask
 
 IMMUTABLE = {bool, int, float, str}
 
@@ -19,6 +22,8 @@ class LeanVecEnv(DummyVecEnv):
 
     def reset(self) -> VecEnvObs:
         self.is_patched = alteration(DummyVecEnv, "step_wait") is not None
+        if self.is_patched:
+            ask(self, _copy_last_observations)
         return super().reset()
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -30,7 +35,7 @@ class LeanVecEnv(DummyVecEnv):
             self.buf_rews[index], self.buf_dones[index], self.buf_infos[index] = reward, terminated or truncated, info
             info["TimeLimit.truncated"] = truncated and not terminated
             if terminated or truncated:
-                info["terminal_observation"] = observation
+                info["terminal_observation"] = deepcopy(observation)  # the reset may write into the same array
                 observation, self.reset_infos[index] = env.reset()
             if None in self.buf_obs:
                 self.buf_obs[None][index] = observation  # type: ignore[index]
@@ -44,3 +49,19 @@ class LeanVecEnv(DummyVecEnv):
             return self.buf_obs[None].copy()  # type: ignore[index]
         copies: Any = {key: part.copy() for key, part in self.buf_obs.items()}
         return dict_to_obs(self.observation_space, copies)
+
+
+def keep_last_observations(env: VecEnv) -> None:
+    """SB3 keeps an episode's last observation without a copy, so a reset that reuses the array would overwrite it."""
+    if not isinstance(env.unwrapped, LeanVecEnv):
+        ask(env, _copy_last_observations)
+
+
+def _copy_last_observations(env: gym.Env) -> None:
+    if getattr(env.step, "func", None) is not _step_and_copy:
+        env.step = partial(_step_and_copy, env.step)  # type: ignore[method-assign]
+
+
+def _step_and_copy(step: Any, action: Any) -> Any:
+    observation, reward, terminated, truncated, info = step(action)
+    return deepcopy(observation) if terminated or truncated else observation, reward, terminated, truncated, info

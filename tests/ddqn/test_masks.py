@@ -160,3 +160,50 @@ def test_stock_dqn_cannot_load_the_weights_without_their_masks(tmp_path):
     make().save(tmp_path / "model")
     with pytest.raises(RuntimeError, match="is_masked"):
         DQN.load(tmp_path / "model", custom_objects={"target_update_interval": 1, "exploration_fraction": 0.1})
+
+
+def nested():
+    whole = spaces.Dict(agent=Chores().observation_space)
+    return TransformObservation(Chores(), lambda parts: {"agent": parts}, whole)
+
+
+@pytest.mark.parametrize("make_task", [lambda: Chores("info"), lambda: make_vec_env(lambda: Chores("info"), 2), nested])
+def test_auto_obeys_a_mask_in_the_info_or_in_a_nested_dict(make_task, tmp_path):
+    make(env=make_task(), mask_source="auto").learn(100).save(tmp_path / "model")  # Chores refuses an illegal action
+    assert DoubleDQN.load(tmp_path / "model", make_task()).learn(30).uses_masks
+
+
+def test_predict_finds_a_nested_mask():
+    model = make(env=nested())
+    for action, mask in enumerate(np.eye(3)):
+        assert model.predict({"agent": {"x": np.ones(3), "action_mask": mask}}, deterministic=True)[0] == action
+
+
+def taxi():
+    return gym.make(max(name for name in gym.registry if name.startswith("Taxi-")))
+
+
+def test_looking_for_a_mask_leaves_a_seeded_environment_as_it_was():
+    def states(source):
+        env = taxi()
+        env.reset(seed=5)
+        model = make(env=env, mask_source=source, seed=None)
+        assert model.uses_masks
+        return [env.reset()[0] for _ in range(5)]
+
+    assert states("auto") == states("info")
+
+
+def test_an_environment_that_names_no_mask_is_not_reset_before_learning():
+    env = gym.make("CartPole-v1")
+    assert not make(env=env, mask_source="auto").uses_masks
+    assert env.unwrapped.state is None
+
+
+def test_a_model_that_has_learned_without_masks_goes_on_without(tmp_path):
+    model = make(env=taxi(), mask_source=None).learn(30)
+    model.mask_source = model._network_settings["mask_source"] = "auto"  # as an earlier release saved it
+    model.save(tmp_path / "model")
+    model = DoubleDQN.load(tmp_path / "model", taxi()).learn(30)
+    model.set_env(taxi())
+    assert not model.learn(30).uses_masks

@@ -1,9 +1,13 @@
+import os
+
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
 
+from sb3_banana import DoubleDQN
 from sb3_banana.spaces.vec_env import LeanVecEnv
 
 
@@ -31,3 +35,44 @@ def test_the_lean_vec_env_gives_what_sb3s_gives(env_id, wrapper):
         return steps, env.reset_infos
 
     np.testing.assert_equal(play(LeanVecEnv), play(DummyVecEnv))
+
+
+class ReusesItsArray(gym.Env):
+    """Pays 1 for ever after a first step that pays nothing, but is cut off after two steps."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(1)
+
+    def __init__(self):
+        self.array = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.array[0] = 0
+        return self.array, {}
+
+    def step(self, action):
+        reward, self.array[0] = float(self.array[0]), 1
+        return self.array, reward, False, reward > 0, {}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        ReusesItsArray,
+        lambda: DummyVecEnv([ReusesItsArray]),
+        lambda: VecMonitor(DummyVecEnv([ReusesItsArray])),
+        pytest.param(
+            lambda: SubprocVecEnv([ReusesItsArray], "fork"), marks=pytest.mark.skipif(os.name == "nt", reason="no fork")
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_reused_array_keeps_the_value_of_a_truncated_episode(make):
+    settings = {
+        "train_freq": 1,
+        "tau": 0.5,
+        "learning_rate": lambda left: 0.02 * left,
+        "policy_kwargs": {"net_arch": [16]},
+    }
+    model = DoubleDQN("MlpPolicy", make(), gamma=0.9, seed=0, **settings).learn(600)
+    model.env.close()
+    assert model.q_net(th.ones(1, 1)).item() == pytest.approx(10, abs=0.1)  # and 5.3 with the reset in its place
