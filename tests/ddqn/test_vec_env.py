@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
 
 from sb3_banana import DoubleDQN
@@ -61,7 +62,8 @@ class ReusesItsArray(gym.Env):
         lambda: DummyVecEnv([ReusesItsArray]),
         lambda: VecMonitor(DummyVecEnv([ReusesItsArray])),
         pytest.param(
-            lambda: SubprocVecEnv([ReusesItsArray], "fork"), marks=pytest.mark.skipif(os.name == "nt", reason="no fork")
+            lambda: SubprocVecEnv([lambda: Monitor(ReusesItsArray())], "fork"),
+            marks=pytest.mark.skipif(os.name == "nt", reason="no fork"),
         ),
     ],
 )
@@ -69,10 +71,10 @@ class ReusesItsArray(gym.Env):
 def test_a_reused_array_keeps_the_value_of_a_truncated_episode(make):
     settings = {
         "train_freq": 1,
-        "tau": 0.5,
+        "tau": 0.2,
         "learning_rate": lambda left: 0.02 * left,
         "policy_kwargs": {"net_arch": [16]},
     }
-    model = DoubleDQN("MlpPolicy", make(), gamma=0.9, seed=0, **settings).learn(600)
+    model = DoubleDQN("MlpPolicy", make(), gamma=0.9, seed=0, **settings).learn(1500)
     model.env.close()
     assert model.q_net(th.ones(1, 1)).item() == pytest.approx(10, abs=0.1)  # and 5.3 with the reset in its place
