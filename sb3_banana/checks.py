@@ -4,7 +4,8 @@ import difflib
 import inspect
 import math
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from pkgutil import resolve_name
@@ -39,17 +40,39 @@ def arguments_of(cls: type) -> dict[str, Any]:
     return {item.name: None if item.default is item.empty else item.default for item in named}
 
 
-def import_by_name(setting: str, name: object) -> Any:
-    """What ``"module.name"`` stands for. The module may be in the current folder, which commands do not search."""
+def import_by_name(setting: str, name: object, trust: bool = True) -> Any:
+    """What ``"module.name"`` stands for. The module may be in the current folder, which commands do not search.
+
+    :param trust: False for a name from someone else's file. Its module must be installed or imported already, because
+        importing runs a module, and one in the current folder may have come with that file.
+    """
     # Importing a package's __main__ would run it as a program.
     if not isinstance(name, str) or "." not in name.replace(":", ".") or ".__main__" in name:
         refuse(setting, name, "a module and a class in it, such as my_variant.MyDQN for my_variant.py")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     try:
-        return resolve_name(name)
+        with searching(own_folders=trust):
+            return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"The {setting} {name} cannot be imported ({error}). {import_advice(error)}") from error
+        flag = f"--gym-packages {name.rpartition(':' if ':' in name else '.')[0]}"
+        untrusted = (
+            f"A file may name only installed modules. If you trust it, add {flag}, or import it in Python."
+        )
+        advice = import_advice(error) if trust else untrusted
+        raise ValueError(f"The {setting} {name} cannot be imported ({error}). {advice}") from error
+
+
+@contextmanager
+def searching(own_folders: bool) -> Iterator[None]:
+    """Let imports find modules in the current folder, or else keep them out of it and of the script's folder."""
+    if own_folders and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # for good, since an environment's workers import from there too
+    script = Path(getattr(sys.modules["__main__"], "__file__", None) or "notebook")
+    before, hidden = list(sys.path), () if own_folders else (Path.cwd().resolve(), script.resolve().parent)
+    sys.path[:] = [folder for folder in before if Path(folder).resolve() not in hidden]
+    try:
+        yield
+    finally:
+        sys.path[:] = before + [folder for folder in sys.path if folder not in before]
 
 
 def import_advice(error: BaseException) -> str:
@@ -59,9 +82,9 @@ def import_advice(error: BaseException) -> str:
     return IMPORT_ADVICE
 
 
-def class_by_name(setting: str, name: object, base: type[T]) -> type[T]:
-    """The subclass of ``base`` that ``"module.Class"`` names. Nothing else is returned, so nothing else gets called."""
-    found = import_by_name(setting, name)
+def class_by_name(setting: str, name: object, base: type[T], trust: bool = True) -> type[T]:
+    """The subclass of ``base`` that is given, or that ``"module.Class"`` names. So nothing else gets called."""
+    found = name if isinstance(name, type) else import_by_name(setting, name, trust)
     if not (isinstance(found, type) and issubclass(found, base)):
         refuse(f"The {setting}", name, f"a subclass of {base.__name__}")
     return found

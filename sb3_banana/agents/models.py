@@ -20,6 +20,7 @@ from sb3_banana.ddqn import DoubleDQN
 
 Agent = BaseAlgorithm | BasePolicy | FunctionAgent | NetworkAgent
 ModelSource = Agent | str | Path | th.nn.Module | Callable[[Any], Any]
+_GRADING_ADVICE = "To score every agent in a folder, use `sb3-banana evaluate FOLDER --table grades.csv`."
 
 
 def load_model(source: ModelSource, env_id: str | None = None, trust: bool = False) -> Any:
@@ -80,13 +81,13 @@ def find_zip(source: str | Path) -> Path | None:
         names = ", ".join(pretrained_names())
         raise FileNotFoundError(f"{source} is not a zip, a checkpoint, a Zoo run folder or a shipped agent ({names}).")
     if len(runs) > 1:
-        raise ValueError(f"{path} holds {len(runs)} runs. Name one, such as {runs[-1].path}.")
+        raise ValueError(f"{path} holds {len(runs)} runs. Name one, such as {runs[-1].path}. {_GRADING_ADVICE}")
     run = runs[0] if runs else RunFolder(path)
     if run.final_model.is_file():
         return run.final_model
     zips = ", ".join(map(str, sorted(run.path.glob("*.zip"))[:5]))
     advice = f"Name one of its zips: {zips}." if zips else "It holds no zip."
-    raise FileNotFoundError(f"{path} is not the folder of a finished Zoo run. {advice}")
+    raise FileNotFoundError(f"{path} is not the folder of a finished Zoo run. {advice} {_GRADING_ADVICE}")
 
 
 def playing_network(model: Agent) -> th.nn.Module | None:

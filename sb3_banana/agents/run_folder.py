@@ -38,6 +38,7 @@ class RunFolder:
     replay_buffer = _Named("replay_buffer.pkl")
     evaluations = _Named("evaluations.npz")
     values = _Named("values.npz")
+    final_score = _Named("score.json")  # of the final model's greedy episodes, and of random play
 
     @classmethod
     def all_below(cls, folder: Path) -> list["RunFolder"]:

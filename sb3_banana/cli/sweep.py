@@ -1,12 +1,17 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from sb3_banana.cli._report import plain_warnings, print_summary
 
+if TYPE_CHECKING:
+    from sb3_banana.zoo.sweep import Sweep
+
 MAX_SEEDS = 10_000
+_ENV_HELP = "As in Zoo. Several, separated by commas, get a subfolder each."
 _OWN_FLAGS = {"--seed": "--seeds", "--log-folder": "-f", "-f": "-f", "--algo": "--algo", "--env": "--env"}
 _OWN_FLAGS |= {"-conf": "-conf", "--conf-file": "-conf", "--seeds": "--seeds", "-j": "-j", "--jobs": "-j"}
 _SEARCH_FLAGS = ("-optimize", "--optimize-hyperparameters")
@@ -53,7 +58,7 @@ class _ZooCommand(click.Command):
 
 @click.command(cls=_ZooCommand, short_help="Train one setting with many seeds, on all cores.")
 @click.option("--algo", default="ddqn", show_default=True, help="As in Zoo.")
-@click.option("--env", "env_id", metavar="ID", default="Banana-v0", show_default=True, help="As in Zoo.")
+@click.option("--env", "env_id", metavar="ID", default="Banana-v0", show_default=True, help=_ENV_HELP)
 @click.option("-conf", "--conf-file", "conf", metavar="FILE", help="As in Zoo: a YAML file, or the name of a preset.")
 @click.option("--seeds", default="1-5", show_default=True, help="Numbers and ranges, such as 1,2,10-12.")
 @click.option("-j", "--jobs", type=click.IntRange(min=1), help="Runs at a time.  [default: one per core]")
@@ -82,42 +87,53 @@ def sweep(
     """
     chosen = parse_seeds(seeds)
     _check_zoo_arguments(zoo_arguments)
-    from filelock import FileLock, Timeout
-
     from sb3_banana.agents.run_folder import SweepFolder
     from sb3_banana.analysis.comparison import group_runs
     from sb3_banana.zoo.commands import python_command
-    from sb3_banana.zoo.sweep import Sweep, train_seeds
+    from sb3_banana.zoo.sweep import Sweep
 
-    layout = SweepFolder(folder)
-    setting = Sweep(layout, algo, env_id, conf, zoo_arguments)
+    env_ids = list(dict.fromkeys(env_id.replace(",", " ").split())) or [env_id]
+    folders = {name: folder / re.sub(r"[/:]", "-", name) if len(env_ids) > 1 else folder for name in env_ids}
+    settings = [Sweep(SweepFolder(path), algo, name, conf, zoo_arguments) for name, path in folders.items()]
+    for setting in settings:
+        setting.entry()  # refuses a misspelt id before the first task trains
+    for setting in settings:
+        _train(setting, chosen, jobs)
+    with plain_warnings():
+        try:
+            print_summary(group_runs(f"{algo}={setting.folder.logs(seed)}" for setting in settings for seed in chosen))
+        except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
+            click.echo(nothing_to_report)
+    click.echo(f"For the curves: {python_command('sb3_banana', 'plot', folder)}")
+
+
+def _train(given: "Sweep", seeds: list[int], jobs: int | None) -> None:
+    from filelock import FileLock, Timeout
+
+    from sb3_banana.zoo.sweep import train_seeds
+
+    layout, folder = given.folder, given.folder.path
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(layout.lock, timeout=0):
-            setting = setting.with_recorded_settings()
+            setting = given.with_recorded_settings()
             setting.claim_folder()
-            if setting.conf != conf:
+            if setting.conf != given.conf:
                 click.echo(
-                    f"{algo}.yml has changed since this sweep began. It keeps its earlier settings, which are in "
-                    f"{setting.conf}. For the new ones, choose another folder with -f."
+                    f"{setting.algo}.yml has changed since this sweep began. It keeps its earlier settings, which are "
+                    f"in {setting.conf}. For the new ones, choose another folder with -f."
                 )
-            if finished := [seed for seed in chosen if layout.is_finished(seed)]:
+            if finished := [seed for seed in seeds if layout.is_finished(seed)]:
                 click.echo(f"Skipping finished seeds: {', '.join(map(str, finished))}")
-            if waiting := [seed for seed in chosen if seed not in finished]:
+            if waiting := [seed for seed in seeds if seed not in finished]:
                 cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
                 jobs = min(jobs or cores, len(waiting))
                 click.echo(f"Seeds to train: {len(waiting)}, {jobs} at a time, in {folder}")
                 train_seeds(setting, waiting, jobs)
     except Timeout:
         raise ValueError(f"Another sweep is running in {folder}. Wait for it, or choose another folder.") from None
-    if unfinished := [str(seed) for seed in chosen if not layout.is_finished(seed)]:
+    if unfinished := [str(seed) for seed in seeds if not layout.is_finished(seed)]:
         raise ValueError(f"Seeds that did not finish: {', '.join(unfinished)}. The same command runs them again.")
-    with plain_warnings():
-        try:
-            print_summary(group_runs(f"{algo}={layout.logs(seed)}" for seed in chosen))
-        except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
-            click.echo(nothing_to_report)
-    click.echo(f"For the curves: {python_command('sb3_banana', 'plot', folder)}")
 
 
 def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:

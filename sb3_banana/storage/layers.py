@@ -13,11 +13,14 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_banana.checks import import_by_name
 from sb3_banana.storage.plain_data import MAX_BYTES, Missing, decode_all, encode, encode_all, is_same, usable
 from sb3_banana.storage.vector import VectorWrapped, ask, wrappers_of
 
 OWN_ENV_ADVICE = "In Python, you can also pass an environment of your own: evaluate(model, env=...)."
 _CHECKERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing)  # gym.make puts these around what it has made
+# Importing Zoo puts a subclass in the place of Gymnasium's class.
+TIME_LIMIT = next(cls for cls in wrappers.TimeLimit.__mro__ if cls.__module__.startswith("gymnasium."))
 Numbers = dict[tuple[str, ...], Any]  # by the names that lead to each, such as ("obs_rms", "mean")
 
 
@@ -65,7 +68,7 @@ class Layer:
     def of(cls, wrapper: Any, is_task: bool = False) -> "Layer":
         wrapper = wrapper.vector if isinstance(wrapper, VectorWrapped) else wrapper
         kind: Any = "task" if is_task else "vector" if isinstance(wrapper, vec_env.VecEnvWrapper) else "other"
-        if kind == "other" and isinstance(wrapper, gym.RewardWrapper | wrappers.NormalizeReward | wrappers.TimeLimit):
+        if kind == "other" and isinstance(wrapper, gym.RewardWrapper | wrappers.NormalizeReward | TIME_LIMIT):
             kind = "reward"
         module = type(wrapper).__module__.replace("__mp_main__", "__main__")  # which is its name in a worker
         return cls(f"{module}.{type(wrapper).__qualname__}", kind, _arguments(wrapper), {}, wrapper, type(wrapper))
@@ -100,6 +103,13 @@ def layers_in(notation: Any, kind: Any, trust: bool) -> list[Layer]:
     return layers
 
 
+def wrap_as_declared(env: Any, notation: Any) -> Any:
+    """Put the wrappers of an entry's ``env_wrapper`` around an env, or its ``vec_env_wrapper`` around a ``VecEnv``."""
+    for layer in layers_in(notation, "other", trust=True):
+        env = (layer.maker or import_by_name("wrapper", layer.name))(env, **(layer.arguments or {}))
+    return env
+
+
 class Description(NamedTuple):
     """An environment. It has an id and a module only if ``gym.make`` made it. ``layers`` go from the inside out."""
 
@@ -116,7 +126,7 @@ def describe(env: gym.Env) -> Description:
         return Description(None, None, {}, [Layer.of(x) for x in reversed(chain) if _is_layer(x)])
     registered = gym.registry.get(spec.id, spec)
     added = next((index for index, wrapper in enumerate(chain) if type(wrapper) in _CHECKERS), len(chain))
-    limit = chain.pop(added := added - 1) if added and type(chain[added - 1]) is wrappers.TimeLimit else None
+    limit = chain.pop(added := added - 1) if added and isinstance(chain[added - 1], TIME_LIMIT) else None
     added -= len(registered.additional_wrappers)
     layers = [Layer.of(x, is_task=index >= added) for index, x in reversed(list(enumerate(chain))) if _is_layer(x)]
 

@@ -29,23 +29,25 @@ from sb3_banana.entries.builder import (
     algorithm_of,
     on_best_device,
     scale_rewards_with_own_gamma,
-    with_readable,
     wrap_single_env,
 )
 from sb3_banana.entries.parsing import Entry, parse_switches, parse_values, with_objects
+from sb3_banana.entries.progress import Progress
 from sb3_banana.spaces.observations import ReadableObservation
 from sb3_banana.spaces.vec_env import LeanVecEnv
+from sb3_banana.storage.layers import wrap_as_declared
 from sb3_banana.storage.secrets import masked
-from sb3_banana.storage.vector import is_wrapped
+from sb3_banana.storage.vector import env_attribute
 from sb3_banana.suites import find_spec
 from sb3_banana.zoo import saving
 from sb3_banana.zoo.continuing import SavedRun
 from sb3_banana.zoo.evaluations import RecordValues
 from sb3_banana.zoo.own_code import fingerprint_own_code
-from sb3_banana.zoo.progress import Progress
 from sb3_banana.zoo.search import StudyStorage
 from sb3_banana.zoo.signals import StopSignals, close_without_hanging
 from sb3_banana.zoo.summary import print_summary
+
+ZOO_EVAL_FREQ = 25_000  # Zoo's default
 
 
 class Manager(exp_manager.ExperimentManager):
@@ -82,6 +84,8 @@ class Manager(exp_manager.ExperimentManager):
             changes = config.merge(entry, changes)
         entry = changes if self.saved_run is None else self.saved_run.entry_with(changes, entry, base)
         self.algorithm = algorithm_of(entry, base)
+        if isinstance(entry.get("algorithm_class"), type):  # from a Python file of settings; the records hold its name
+            entry["algorithm_class"] = f"{self.algorithm.__module__}.{self.algorithm.__qualname__}"
         # A run that is continued with another class leaves the settings of its earlier class behind.
         entry = {name: entry[name] for name in entry if name in changes or name in config.allowed_keys(self.algorithm)}
         config.check_entry(entry, self.algorithm, required=["policy", "n_timesteps"])
@@ -129,12 +133,17 @@ class Manager(exp_manager.ExperimentManager):
         """Zoo's steps, but with the user's own class on the best device. A refused run leaves no folder behind."""
         sys.orig_argv[:] = masked(sys.orig_argv)  # Zoo copies it into command.txt and into a study
         settings, entry = self.read_hyperparameters()
-        self._hyperparams, _, self.callbacks, self.vec_env_wrapper = self._preprocess_hyperparams(settings)
-        self.env_wrapper = partial(wrap_single_env, entry=dict(entry))
+        self._hyperparams, _, self.callbacks, _ = self._preprocess_hyperparams(settings)
+        has_no_masks = self.saved_run is not None and not self.saved_run.settings.get("uses_masks")
+        self.env_wrapper = partial(wrap_single_env, entry=dict(entry) | ({"mask_source": None} if has_no_masks else {}))
+        self.vec_env_wrapper = partial(wrap_as_declared, notation=entry.get("vec_env_wrapper"))
+        self.deterministic_eval |= self.algo in ALGORITHMS  # on Atari and MiniGrid, Zoo would explore as it evaluates
         if self.algo in ALGORITHMS and self.vec_env_class is DummyVecEnv:
             self.vec_env_class = LeanVecEnv
         if self.optimize_hyperparameters and not self.continue_training:
             return None
+        if self.eval_freq == ZOO_EVAL_FREQ and not any(word.startswith("--eval-f") for word in sys.argv):
+            self.eval_freq = self.args.eval_freq = min(ZOO_EVAL_FREQ, max(self.n_timesteps // 10, 1000))  # for a curve
         self.create_log_folder()
         try:
             with StopSignals() as signals, signals.interruptible():
@@ -152,8 +161,10 @@ class Manager(exp_manager.ExperimentManager):
         # args.yml is the only place where record_video looks for env_kwargs.
         facts |= {"env_kwargs": self.env_kwargs or None, "own_code": fingerprint_own_code()}
         self.args = Namespace(**masked(vars(self.args) | facts))
-        if is_wrapped(env, ReadableObservation):  # Zoo's other scripts know only the wrappers in config.yml
-            entry["env_wrapper"] = with_readable(entry)
+        if arguments := env_attribute(env, "readable_arguments"):  # Zoo's other scripts know only config.yml's wrappers
+            own, name = entry.get("env_wrapper") or [], f"{ReadableObservation.__module__}.ReadableObservation"
+            if "ReadableObservation" not in str(own):
+                entry["env_wrapper"] = [*(own if isinstance(own, list) else [own]), {name: arguments}]
         self._save_config(masked(entry))
         return model, masked(entry)
 
@@ -229,7 +240,7 @@ class Manager(exp_manager.ExperimentManager):
                 raise SystemExit(message) from failure
             raise
         finally:
-            if self.is_saved and self.verbose > 0:
+            if self.is_saved:
                 with suppress(OSError, KeyboardInterrupt):  # the terminal may be gone, or its user tired of waiting
                     is_cut_short = bool(signals.received) or not has_ended
                     print_summary(self, model, progress, time.monotonic() - start, is_cut_short)
@@ -237,7 +248,7 @@ class Manager(exp_manager.ExperimentManager):
     def _add_callbacks(self, model: BaseAlgorithm) -> tuple[Progress, StopSignals]:
         is_default_output = self.verbose == 1 and self.log_interval == -1  # or else SB3's tables, or silence
         threshold = None if self.args.is_banana is False else self.spec.reward_threshold
-        progress = Progress(threshold, replaces_tables=is_default_output, allows_bar=not self.show_progress)
+        progress = Progress(threshold, is_default_output, shows_bar=is_default_output and not self.show_progress)
         signals = StopSignals()
         if self.callbacks and isinstance(evaluation := self.callbacks[-1], EvalCallback) and self.eval_freq > 0:
             evaluation.verbose = int(not is_default_output)

@@ -55,7 +55,7 @@ class Sweep:
         if self.conf is not None or not record.exists() or named != {recorded_yaml.name}:
             return self
         before = self._recorded()
-        if (before["algo"], before["env"]) != (self.algo, self.env_id) or before["conf"] in (None, self._entry()):
+        if (before["algo"], before["env"]) != (self.algo, self.env_id) or before["conf"] in (None, self.entry()):
             return self
         with atomic_write(recorded_yaml) as file:
             file.write(yaml.safe_dump({self.env_id: before["conf"]}).encode())
@@ -72,7 +72,7 @@ class Sweep:
 
     def claim_folder(self) -> None:
         """Record the setting in sweep.json. Refuse a folder that holds finished seeds of another setting."""
-        setting = {"algo": self.algo, "env": self.env_id, "arguments": list(self.zoo_arguments), "conf": self._entry()}
+        setting = {"algo": self.algo, "env": self.env_id, "arguments": list(self.zoo_arguments), "conf": self.entry()}
         text, folder = json.dumps(masked(setting), indent=2, default=str), self.folder
         if folder.seeds() and not folder.record.exists():
             raise ValueError(f"{folder.path} holds seed folders that no sweep made. Choose another folder with -f.")
@@ -105,7 +105,7 @@ class Sweep:
         parser.add_argument("--gym-packages", nargs="*", default=[])
         return parser.parse_known_args(self.zoo_arguments)[0]
 
-    def _entry(self) -> Any:
+    def entry(self) -> Any:
         """The parsed settings, so that editing a value counts as a change and editing a comment does not."""
         try:
             find_spec(self.env_id, self._zoo_options().gym_packages)
