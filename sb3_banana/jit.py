@@ -25,9 +25,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 SHARED_FOLDERS = [Path(__file__).parent / name for name in ("sim", "envs")]
 
 
-def compiled(function: Function) -> Function:
-    """Compile ``function`` on its first call. Division by zero gives inf or NaN, as in NumPy."""
-    dispatcher: Any = numba.njit(function, error_model="numpy")
+def compiled(function: Function, sums_in_any_order: bool = False) -> Function:
+    """Compile ``function`` on its first call. Division by zero gives inf or NaN, as in NumPy.
+
+    :param sums_in_any_order: Lets a sum use vector instructions, which round differently on each kind of processor.
+    """
+    dispatcher: Any = numba.njit(function, error_model="numpy", fastmath={"reassoc"} if sums_in_any_order else False)
     with suppress(RuntimeError):  # neither the install nor the user's cache folder can be written to
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
-from torch import nn
+from stable_baselines3.dqn.policies import QNetwork
 
 from sb3_banana.ddqn.replay import NStepDictReplayBuffer
-from sb3_banana.fused.layout import Layers
+from sb3_banana.fused.layout import Head
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Twins
 from sb3_banana.recipe import scaling
 from sb3_banana.spaces import masks
@@ -17,20 +17,21 @@ def named(home: str, names: str) -> tuple[str, ...]:
     return tuple(home + name for name in names.split())
 
 
-def find_layers(network: Any) -> Layers | None:
-    """Those of SB3's ``QNetwork``."""
-    return Layers([], [list(network.q_net)]) if type(getattr(network, "q_net", None)) is nn.Sequential else None
+def find_head(network: Any) -> Head | None:
+    """That of SB3's ``QNetwork``."""
+    return Head([], [[network.q_net]]) if type(network).forward is QNetwork.forward else None
 
 
 NETWORK = (
-    *named("layer.", "forward extract_features"),
+    *named("layer.", "__call__ forward _conv_forward extract_features"),
     *named("policy.", "set_training_mode"),
     *named("sb3_banana.ddqn.policies:", "_set_mode"),
     *named("sb3_banana.spaces.masks:", "mask_values legal_only legal_actions"),
     *named("sb3_banana.recipe.scaling:", "scale_inputs scale_values"),
     *named("stable_baselines3.common.policies:", "preprocess_obs"),
     *named("stable_baselines3.common.preprocessing:", "preprocess_obs is_image_space"),
-    *named("torch.nn.functional:", "linear relu one_hot"),
+    *named("torch.nn.functional:", "linear conv2d layer_norm relu one_hot"),
+    *named("torch:", "tanh"),
 )
 GRADIENT = (
     "model._optimize",
@@ -68,7 +69,7 @@ TWINS = Twins(
         TARGET_UPDATE: ("model._update_target", "sb3_banana.ddqn.ddqn:polyak_update"),
     },
     buffer_classes=(ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, NStepDictReplayBuffer),
-    find_layers=find_layers,
+    find_head=find_head,
     is_prioritized=lambda _: False,
     hooks=(masks.mask_values, scaling.scale_inputs, scaling.scale_values),
 )

@@ -19,7 +19,8 @@ def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             difference = logits[row, atom] - highest
             odds[row, atom] = LOWEST_LOGIT if difference < LOWEST_LOGIT else difference  # unlike max, keeps a NaN
         highests[row] = highest
-    _exponentiate(odds.reshape(-1))
+    for i in range(odds.size):
+        odds.flat[i] = exp(odds.flat[i])
     totals = np.dot(odds, np.ones(logits.shape[1], np.float32))
     for row in range(logits.shape[0]):
         share = np.float32(1) / totals[row]
@@ -30,14 +31,13 @@ def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _exponentiate(values: np.ndarray) -> None:
-    """exp(x) = exp(x / 256) ** 256, from Taylor's series. Unlike ``math.exp``, it compiles to vector instructions."""
-    for i in range(len(values)):
-        x = values[i] / 256
-        power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-        for _ in range(8):
-            power *= power
-        values[i] = power
+def exp(x: float) -> float:
+    """exp(x / 256) ** 256, from Taylor's series. Unlike ``math.exp``, it compiles to vector instructions."""
+    x = x / 256
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+    for _ in range(8):
+        power *= power
+    return power
 
 
 @compiled

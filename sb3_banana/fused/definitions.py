@@ -19,6 +19,8 @@ from typing import Any, TypeVar, cast
 
 from torch.nn import Module
 
+from sb3_banana.fused.layout import is_chain
+
 HASH_FILE = Path(__file__).with_suffix(".json")
 HASHES: dict[str, str] = json.loads(HASH_FILE.read_bytes())
 LIBRARIES = ("stable_baselines3.", "torch.")
@@ -49,6 +51,8 @@ def holders(owner: Any, name: str) -> list[Any]:
 
 def alteration(owner: Any, name: str) -> str | None:
     """How the function ``owner.name`` differs from the one that the twins know, if it does."""
+    if name == "forward" and name not in vars(owner) and is_chain(type(owner).forward, owner):
+        return None  # layout.py reads what it does
     return next(filter(None, (_alteration_in(holder, name) for holder in holders(owner, name))), None)
 
 

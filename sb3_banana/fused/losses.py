@@ -12,13 +12,13 @@ from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
 
 # The table of layers, the addresses as [role, parameter], the number of actions, the column after the observations'
-# action mask or else 0, and the four arrays of layout.constants. Without C51, there is one atom.
-Network = tuple[np.ndarray, np.ndarray, int, int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# action mask or else 0, and the five arrays of layout.constants. Without C51, there is one atom.
+Network = tuple[np.ndarray, np.ndarray, int, int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @compiled
 def greedy_actions(network: Network, observations: np.ndarray, gaussians: np.ndarray, actions: np.ndarray) -> None:
-    outputs = _outputs(network, ONLINE, observations, gaussians[0])[0]
+    outputs = _outputs(network, ONLINE, _scaled(network, observations), gaussians[0])[0]
     _write_best_actions(_q_values(network, outputs, observations), actions)
 
 
@@ -26,7 +26,8 @@ def greedy_actions(network: Network, observations: np.ndarray, gaussians: np.nda
 def penalize_gaps(network: Network, batch: Batch, gaussians: np.ndarray, gap_penalty: float) -> None:
     """The twin of ``_penalize_gaps``, in place."""
     observations, actions, returns = batch[0][: len(batch[1])], batch[1], batch[2]
-    q_values = _q_values(network, _outputs(network, TARGET, observations, np.zeros_like(gaussians[0]))[0], observations)
+    outputs = _outputs(network, TARGET, _scaled(network, observations), np.zeros_like(gaussians[0]))[0]
+    q_values = _q_values(network, outputs, observations)
     taken = _of_actions(q_values.reshape(len(actions), -1, 1), actions)
     for i in range(len(actions)):
         returns[i] -= gap_penalty * (q_values[i].max() - taken[i, 0])
@@ -50,20 +51,20 @@ def loss_and_gradient(
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
-    layers, tables, n_actions, _, atoms, units = network[:6]
-    size, unit = len(actions), units[0]
+    layers, tables, n_actions, _, joint, atoms, units = network[:7]
+    size, unit, inputs = len(actions), units[0], _scaled(network, observations)
     # Without noise, one pass of the online network serves both s and s'.
     in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
     assert in_one_pass or not through_next
     if in_one_pass:
-        outputs, tape = _outputs(network, ONLINE, observations, gaussians[2])
-        of_target = _outputs(network, TARGET, observations[size:], gaussians[1])[0]
+        outputs, tape = _outputs(network, ONLINE, inputs, gaussians[2])
+        of_target = _outputs(network, TARGET, inputs[size:], gaussians[1])[0]
         selected, evaluated = (outputs[size:], of_target) if selector == ONLINE else (of_target, outputs[size:])
     else:
-        selected = evaluated = _outputs(network, selector, observations[size:], gaussians[0])[0]
+        selected = evaluated = _outputs(network, selector, inputs[size:], gaussians[0])[0]
         if evaluator != selector:
-            evaluated = _outputs(network, evaluator, observations[size:], gaussians[1])[0]
-        outputs, tape = _outputs(network, ONLINE, observations[:size], gaussians[2])
+            evaluated = _outputs(network, evaluator, inputs[size:], gaussians[1])[0]
+        outputs, tape = _outputs(network, ONLINE, inputs[:size], gaussians[2])
 
     next_actions = np.empty(size, np.int64)
     _write_best_actions(_q_values(network, selected, observations[size:]), next_actions)
@@ -95,27 +96,32 @@ def loss_and_gradient(
         total += np.float32(weights[i] * loss)
         q_total += q_taken
         td_total += abs(q_taken - td_target)
-    backward(layers, tables[GRADIENT], tape, slopes)
+    backward(layers, tables[GRADIENT], joint, tape, slopes.reshape(len(slopes), -1))
     return float(total) / size, q_total / size, td_total / size
 
 
 @compiled
-def _outputs(network: Network, role: int, observations: np.ndarray, gaussians: np.ndarray) -> tuple[np.ndarray, Tape]:
-    """The pass of the online or the target network, with the twin of ``scale_inputs``."""
-    layers, tables, n_actions, _, _, _, centre, factor = network
-    inputs = observations
-    if len(centre):
-        inputs = np.empty_like(observations)
-        for row in range(len(inputs)):
-            for column in range(len(centre)):
-                inputs[row, column] = (observations[row, column] - centre[column]) * factor[column]
-    return forward(layers, tables[role], inputs, gaussians, n_actions)
+def _scaled(network: Network, observations: np.ndarray) -> np.ndarray:
+    """The twin of ``scale_inputs``."""
+    centre, factor = network[7:]
+    inputs = np.empty_like(observations) if len(centre) else observations
+    for row in range(len(inputs)):
+        for column in range(len(centre)):
+            inputs[row, column] = (observations[row, column] - centre[column]) * factor[column]
+    return inputs
+
+
+@compiled
+def _outputs(network: Network, role: int, inputs: np.ndarray, gaussians: np.ndarray) -> tuple[np.ndarray, Tape]:
+    """The online or the target network's pass, with its outputs as ``(batch, actions, atoms)``."""
+    tape = forward(network[0], network[1][role], network[4], inputs, gaussians)
+    return tape[0][-1].reshape(len(inputs), network[2], -1), tape
 
 
 @compiled
 def _q_values(network: Network, outputs: np.ndarray, observations: np.ndarray) -> np.ndarray:
     """``(batch, actions, atoms)`` to ``(batch, actions)``, with the twins of ``scale_values`` and ``legal_only``."""
-    n_actions, mask_end, atoms, units = network[2:6]
+    n_actions, mask_end, _, atoms, units = network[2:7]
     flat = outputs.reshape(-1, len(atoms))
     means = np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1) * units[0]
     q_values = means.reshape(-1, n_actions)

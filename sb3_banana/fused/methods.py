@@ -14,7 +14,7 @@ from sb3_banana.fused import batches, losses, updates
 from sb3_banana.fused.binding import Binding
 from sb3_banana.fused.definitions import alteration, holders
 from sb3_banana.fused.encoding import Encoder
-from sb3_banana.fused.layout import constants
+from sb3_banana.fused.layout import ROW, constants
 from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Learner, Twins, Verdict
 
@@ -45,8 +45,8 @@ class CompiledMethods:
             layers, draws = verdict.layout
             self.encoder = Encoder(model.observation_space, model.q_net.normalize_images)
             mask_end = self.encoder.end_of("action_mask") if model.uses_masks else 0
-            shared = (tensor.numpy() for tensor in constants(model.q_net, declared.find_layers(model.q_net)))  # type: ignore[arg-type]
-            self.network: Any = np.array(layers), self.tables, int(model.action_space.n), mask_end, *shared
+            shared = (tensor.numpy() for tensor in constants(model.q_net, declared.find_head(model.q_net)))  # type: ignore[arg-type]
+            self.network: Any = np.array(layers, ROW), self.tables, int(model.policy.action_space.n), mask_end, *shared
             gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
             self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
             self.env_rows = np.empty((model.n_envs, self.encoder.width), np.float32)
@@ -75,7 +75,7 @@ class CompiledMethods:
         methods += [self._optimize] if self.parts & {LOSS, OPTIMIZER} else []
         methods += [self._update_target] if TARGET_UPDATE in self.parts else []
         twins = {method.__name__: method for method in methods}
-        if not self.runs_users_code:  # to a ReLU MLP the mode means nothing, and it takes long to set
+        if not self.runs_users_code:  # to the compiled layers the mode means nothing, and it takes long to set
             twins["policy"] = SimpleNamespace(optimizer=self.optimizer, set_training_mode=lambda _: None)
         return twins
 

@@ -1,16 +1,22 @@
-"""The first layer's two matrix products, for inputs that are mostly zeros, such as one-hot values and boards.
+"""Convolutions that skip the zeros among their inputs. A linear layer is one too, on a board of a single cell.
 
-Both go through the inputs column by column. A column of weights lies scattered in memory, so it is copied once, and
-then serves all the rows that need it with vector instructions.
+Each input that is not zero adds its share to the cells that it reaches, for ``LANES`` filters at a time. For that, a
+cell's filters have to lie side by side, so weights and outputs are transposed from and to torch's order.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from sb3_banana.jit import compiled
 
-NARROWEST = 100  # inputs; BLAS is faster for fewer
+NARROWEST = 100  # inputs of a linear layer; BLAS is faster for fewer
 FULLEST = 0.1  # and for a larger share that is not zero
-END = -1
+LANES, TILE, WORD = 16, 8, 64  # how many numbers are added, transposed and compared with zero at once
 
 
 @compiled
@@ -20,48 +26,135 @@ def is_sparse(inputs: np.ndarray) -> bool:
 
 
 @compiled
-def times_transposed(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """``inputs @ weight.T``."""
-    firsts, following = _chains(inputs)
-    outputs, weights = np.zeros((len(inputs), len(weight)), np.float32), np.empty(len(weight), np.float32)
-    for column in range(len(firsts)):
-        row = firsts[column]
-        for unit in range(len(weight) if row != END else 0):
-            weights[unit] = weight[unit, column]
-        while row != END:
-            value = inputs[row, column]
-            for unit in range(len(weight)):
-                outputs[row, unit] += value * weights[unit]
-            row = following[row, column]
-    return outputs
-
-
-@compiled
-def write_weight_gradient(slope: np.ndarray, inputs: np.ndarray, at_weight: np.ndarray) -> None:
-    """``at_weight = slope.T @ inputs``."""
-    firsts, following = _chains(inputs)
-    total = np.empty(len(at_weight), np.float32)
-    at_weight.fill(0)
-    for column in range(len(firsts)):
-        row = firsts[column]
-        if row == END:
-            continue
-        total.fill(0)
-        while row != END:
-            value = inputs[row, column]
-            for unit in range(len(total)):
-                total[unit] += value * slope[row, unit]
-            row = following[row, column]
-        for unit in range(len(total)):
-            at_weight[unit, column] = total[unit]
-
-
-@compiled
-def _chains(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column a row in which it is not zero, and for each such entry the next row of that kind, or ``END``."""
-    firsts, following = np.full(inputs.shape[1], END, np.int32), np.empty(inputs.shape, np.int32)
+def convolve(layer: Any, weight: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, backward: bool) -> None:
+    """Fill ``outputs``, without any bias. ``backward`` goes from the layer's output board to its input board."""
+    reach, cells, taps = _prepare(layer, weight, backward)
+    _transpose(weight, taps)
     for row in range(len(inputs)):
-        for column in range(len(firsts)):
-            following[row, column] = first = firsts[column]
-            firsts[column] = np.int32(row) if inputs[row, column] != 0 else first
-    return firsts, following
+        cells.fill(0)
+        _spread(inputs[row], reach, taps, cells, False)
+        _transpose(cells, outputs[row].reshape(len(weight), -1))
+
+
+@compiled
+def write_weight_gradient(layer: Any, slope: np.ndarray, inputs: np.ndarray, at_weight: np.ndarray) -> None:
+    reach, cells, taps = _prepare(layer, at_weight, False)
+    for row in range(len(slope) - 1, -1, -1):
+        _transpose(slope[row].reshape(len(at_weight), -1), cells)
+        _spread(inputs[row], reach, taps, cells, True)
+    _transpose(taps, at_weight)
+
+
+@compiled
+def _prepare(layer: Any, weight: np.ndarray, backward: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where in ``cells`` each cell of the input adds, and zeros for ``cells`` and for the transposed weights.
+
+    What falls off the board goes to a spare last cell.
+    """
+    height, width, to_height, to_width = layer.boards
+    if backward:
+        height, width, to_height, to_width = to_height, to_width, height, width
+    kernel_height, kernel_width, above, left = layer.kernel
+    n_lanes, n_cells, sign = -(-len(weight) // LANES) * LANES, to_height * to_width, -1 if backward else 1
+    reach = np.empty((height, width, kernel_height, kernel_width, n_lanes // LANES), np.int64)
+    for y, x, down, across, group in np.ndindex(reach.shape):
+        to_y, to_x = y + sign * (above - down), x + sign * (left - across)
+        cell = to_y * to_width + to_x if 0 <= to_y < to_height and 0 <= to_x < to_width else n_cells
+        reach[y, x, down, across, group] = cell * n_lanes + group * LANES
+    cells, taps = _aligned_zeros(n_cells + 1, n_lanes), _aligned_zeros(weight.shape[1], n_lanes)
+    return reach.reshape(height * width, -1), cells, taps
+
+
+@compiled
+def _spread(inputs: np.ndarray, reach: np.ndarray, taps: np.ndarray, cells: np.ndarray, into_taps: bool) -> None:
+    """Add each input times its ``taps`` to the ``cells`` that it reaches, or the other way round."""
+    n_cells, n_adds = reach.shape
+    for start in range(0, len(inputs), WORD):
+        is_whole = start + WORD <= len(inputs)  # a branch for each input would take longer than all the sums
+        flags = _flags(inputs, start) if is_whole else 0
+        for i in range(0 if is_whole else len(inputs) - start):
+            flags |= np.int64(inputs[start + i] != 0) << i
+        while flags:
+            column = start + trailing_zeros(flags)
+            flags &= flags - 1
+            plane = np.int64(np.uint32(column) // np.uint32(n_cells))
+            cell, value = np.uint64(column - plane * n_cells), inputs[np.uint64(column)]
+            for i in range(n_adds):
+                if into_taps:
+                    _add_scaled(taps, (plane * n_adds + i) * LANES, cells, reach[cell, i], value)
+                else:
+                    _add_scaled(cells, reach[cell, i], taps, (plane * n_adds + i) * LANES, value)
+
+
+@compiled
+def _transpose(source: np.ndarray, target: np.ndarray) -> None:
+    """``target = source.T``, as far as both reach."""
+    n_rows, n_columns = min(len(source), target.shape[1]), min(source.shape[1], len(target))
+    is_tiled = min(n_rows, n_columns) >= TILE
+    for column in range(0, n_columns if is_tiled else 0, TILE):
+        for row in range(0, n_rows, TILE):  # the last tiles overlap their neighbours
+            _transpose_tile(source, target, min(row, n_rows - TILE), min(column, n_columns - TILE))
+    for column in range(0 if is_tiled else n_columns):
+        for row in range(n_rows):
+            target[column, row] = source[row, column]
+
+
+@compiled
+def _aligned_zeros(n_rows: int, n_lanes: int) -> np.ndarray:
+    """A vector that lies across two cache lines takes much longer to add."""
+    memory = np.zeros(n_rows * n_lanes + LANES, np.float32)
+    return memory[-np.int64(memory.ctypes.data // 4) % LANES :][: n_rows * n_lanes].reshape(n_rows, n_lanes)
+
+
+# The rest is written in LLVM's own terms, because it finds no good vector instructions for the same loops in Python.
+
+
+def _vector(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
+    """A pointer to ``array.flat[index : index + length]``."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, ir.VectorType(ir.FloatType(), length).as_pointer())
+
+
+@intrinsic
+def _flags(_: Any, array: Any, start: Any) -> Any:
+    """A bit for each of ``array[start : start + WORD]`` that is not zero."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        word = builder.load(_vector(context, builder, array, *values, WORD), align=4)
+        return builder.bitcast(builder.fcmp_unordered("!=", word, word.type(None)), ir.IntType(WORD))
+
+    return types.int64(array, types.intp), generate
+
+
+@intrinsic
+def _add_scaled(_: Any, target: Any, at: Any, source: Any, start: Any, factor: Any) -> Any:
+    """``target.flat[at : at + LANES] += factor * source.flat[start : start + LANES]``."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        to, added = (_vector(context, builder, target, *values[i : i + 2], LANES) for i in (0, 2))
+        factors = added = builder.load(added, align=4)
+        for lane in range(LANES):
+            factors = builder.insert_element(factors, values[4], ir.IntType(32)(lane))
+        builder.store(builder.fadd(builder.load(to, align=4), builder.fmul(factors, added)), to, align=4)
+
+    return types.void(target, types.intp, source, types.intp, types.float32), generate
+
+
+@intrinsic
+def _transpose_tile(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+    """Interleaving the upper rows of a tile with the lower ones, three times over, transposes it."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        def rows(array: Any, top: Any, left: Any) -> list[Any]:
+            width = builder.extract_value(context.make_array(source)(context, builder, array).shape, 1)
+            starts = (builder.add(builder.mul(builder.add(top, top.type(i)), width), left) for i in range(TILE))
+            return [_vector(context, builder, source, array, start, TILE) for start in starts]
+
+        tile = [builder.load(pointer, align=4) for pointer in rows(values[0], values[2], values[3])]
+        orders = [ir.VectorType(ir.IntType(32), 8)([half + i for i in (0, 8, 1, 9, 2, 10, 3, 11)]) for half in (0, 4)]
+        for _ in range(3):
+            tile = [builder.shuffle_vector(tile[i], tile[i + 4], order) for i in range(4) for order in orders]
+        for vector, pointer in zip(tile, rows(values[1], values[3], values[2]), strict=True):
+            builder.store(vector, pointer, align=4)
+
+    return types.void(source, target, types.intp, types.intp), generate

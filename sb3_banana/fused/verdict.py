@@ -9,11 +9,9 @@ from typing import Any, NamedTuple, Protocol
 import numba
 import numpy as np
 import torch as th
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 from sb3_banana.fused.definitions import alteration, holders
-from sb3_banana.fused.encoding import Encoder, parts_of
-from sb3_banana.fused.layout import Layers, Layout, describe, is_plain_tensor
+from sb3_banana.fused.layout import Head, Layout, NoTwinError, describe, is_plain_tensor
 
 ACTING, SAMPLING, LOSS, OPTIMIZER, TARGET_UPDATE = PARTS = (
     "acting",
@@ -46,14 +44,14 @@ class Twins(NamedTuple):
         ``"module:function"``, in the module where its caller finds it, or as a method of ``model``, ``policy``,
         ``buffer``, ``optimizer``, or of each ``layer`` of the networks that has it.
     :param buffer_classes: The buffers whose sampling the twin knows.
-    :param find_layers: Reads a Q-network. It gives None for one that the algorithm's twins do not know.
+    :param find_head: Reads a Q-network. It gives None for one that the algorithm's twins do not know.
     :param is_prioritized: Whether a model draws its batches with ``_draw_by_priority``.
     :param hooks: The forward hooks that the twins know.
     """
 
     replace: dict[str, tuple[str, ...]]
     buffer_classes: tuple[type, ...]
-    find_layers: Callable[[th.nn.Module], Layers | None]
+    find_head: Callable[[th.nn.Module], Head | None]
     is_prioritized: Callable[[Learner], bool]
     hooks: tuple[Callable[..., Any], ...]
 
@@ -114,7 +112,7 @@ class _Inspection:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             yield "NUMBA_DISABLE_JIT is set"
         if any(isinstance(module, th.nn.modules.conv._ConvNd) for module in self.model.q_net.modules()):
-            yield "the network has convolutions"  # beside them, the twins would gain little
+            yield from self.network()  # beside torch's convolutions, the other twins would gain little
         devices = {self.model.device, *(parameter.device for parameter in self.model.policy.parameters())}
         yield from (f"the device is {device}" for device in devices if device.type != "cpu" and not any_device)
 
@@ -141,17 +139,18 @@ class _Inspection:
         return any(hook not in self.twins.hooks for table in tables for hook in table.values())
 
     def network(self) -> Iterator[str]:
-        model, space = self.model, self.model.observation_space
+        model, spaces = self.model, (self.model.observation_space, int(self.model.policy.action_space.n))
         tables = [getattr(m, f"_{kind}") for net in self.networks for m in net.modules() for kind in HOOK_KINDS]
         if self.has_hooks(tables + [getattr(th.nn.modules.module, f"_global_{kind}") for kind in HOOK_KINDS]):
             yield "a network has hooks"
-        sizes = Encoder(space, normalize_images=True).width, int(model.action_space.n)
-        online, target = (describe(network, self.twins.find_layers(network), *sizes) for network in self.networks)
-        if online is None or online != target or model.q_net is not model.policy.q_net:
-            yield "the networks are not MLPs with ReLUs"
-        if not all(_only_flattens(network.features_extractor, list(parts_of(space))) for network in self.networks):
-            yield "the features extractor does more than flatten"
-        self.layout = online
+        try:
+            online, target = (describe(net, self.twins.find_head(net), *spaces) for net in self.networks)
+        except NoTwinError as error:
+            yield str(error)
+        else:
+            if online != target or model.q_net is not model.policy.q_net:
+                yield "the two networks differ"
+            self.layout = online
 
     def buffer(self) -> Iterator[str]:
         buffer = self.model.replay_buffer
@@ -215,10 +214,3 @@ def functions_of(model: Learner, entries: tuple[str, ...]) -> Iterator[tuple[Any
         home, name = re.split(r"[.:](?=\w+$)", entry)
         owners = objects[home] if home in objects else [resolve_name(home)]
         yield from ((owner, name) for owner in owners if holders(owner, name))
-
-
-def _only_flattens(extractor: Any, keys: list[str | None]) -> bool:
-    if type(extractor) is FlattenExtractor:
-        return type(extractor.flatten) is th.nn.Flatten
-    parts = dict(extractor.extractors) if isinstance(extractor, CombinedExtractor) else {}
-    return list(parts) == keys and all(type(part) is th.nn.Flatten for part in parts.values())

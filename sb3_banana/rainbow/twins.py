@@ -3,26 +3,24 @@
 from operator import attrgetter
 from typing import Any
 
-from torch import nn
-
 from sb3_banana.ddqn import twins as plain
 from sb3_banana.ddqn.twins import named
-from sb3_banana.fused.layout import Layers
+from sb3_banana.fused.layout import Head
 from sb3_banana.fused.verdict import ACTING, LOSS, SAMPLING
 from sb3_banana.rainbow.noisy import NoisyLinear
 from sb3_banana.rainbow.policies import RainbowQNetwork
 
 
-def find_layers(network: Any) -> Layers | None:
-    if not isinstance(network, RainbowQNetwork) or type(network.trunk) is not nn.Sequential:
-        return plain.find_layers(network)
+def find_head(network: Any) -> Head | None:
+    if type(network).forward is not RainbowQNetwork.forward:
+        return plain.find_head(network)
     streams = [
         [module for layer in stream.layers for module in (stream.activation, layer)][1:]
         for stream in (network.action_stream, network.value_stream)
         if stream is not None
     ]
-    layer = NoisyLinear if network.head.noisy else nn.Linear
-    return Layers(list(network.trunk), streams, layer, network.atoms if network.head.n_atoms > 1 else None)
+    noisy = NoisyLinear if network.head.noisy else None
+    return Head([network.trunk], streams, noisy, network.atoms if network.head.n_atoms > 1 else None)
 
 
 NETWORK = ("layer.outputs", "sb3_banana.rainbow.policies:draw_noise", "sb3_banana.ddqn.policies:dueling")
@@ -41,6 +39,6 @@ MORE = {
 
 TWINS = plain.TWINS._replace(
     replace={part: (*entries, *MORE.get(part, ())) for part, entries in plain.TWINS.replace.items()},
-    find_layers=find_layers,
+    find_head=find_head,
     is_prioritized=attrgetter("prioritized"),
 )

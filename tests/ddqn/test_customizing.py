@@ -244,7 +244,7 @@ LEAN_BUFFER = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_t
             "sampling (the replay buffer is not SB3's plain one)",
         ),
         (LEAN_BUFFER, "sampling (the replay buffer is not SB3's plain one)"),
-        ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, f"{NETWORK} (the networks are not MLPs with ReLUs)"),
+        ({"policy_kwargs": {"activation_fn": th.nn.ELU}}, f"{NETWORK} (there is no twin for ELU(alpha=1.0))"),
         (
             {"policy_kwargs": {"features_extractor_class": Negated}},
             f"{NETWORK} (Negated has its own forward)",
@@ -315,7 +315,7 @@ def test_a_subclass_that_gives_tensors_new_memory_or_borrows_a_method_is_obeyed(
     assert_paths_agree(*(make(fused, **settings).learn(60) for fused in (True, False)), path)
 
 
-def test_a_network_that_is_not_a_sequence_of_layers_runs_in_torch():
+def test_a_network_need_not_be_a_sequence_of_layers():
     class OneLayer(DQNPolicy):
         def make_q_net(self):
             network = super().make_q_net()

@@ -108,9 +108,6 @@ def replace_optimizer(model):
     model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
 
 
-NOT_AN_MLP = "the networks are not MLPs with ReLUs"
-
-
 @pytest.mark.parametrize(
     ("meddle", "path"),
     [
@@ -121,7 +118,8 @@ NOT_AN_MLP = "the networks are not MLPs with ReLUs"
         (lambda model: model.policy.optimizer.zero_grad(), "fused"),
         (lambda model: model.policy.optimizer.param_groups[0].update(weight_decay=0.5), "torch for the optimizer"),
         (lambda model: model.q_net.q_net[0].requires_grad_(False), "frozen"),
-        (lambda model: model.q_net.q_net.__setitem__(1, th.nn.Tanh()), NOT_AN_MLP),
+        (lambda model: model.q_net.q_net.__setitem__(1, th.nn.Tanh()), "the two networks differ"),
+        (lambda model: model.q_net.q_net.__setitem__(1, th.nn.ELU()), "no twin for ELU"),
         (lambda model: model.q_net.register_forward_hook(lambda module, inputs, output: output * 2), "hooks"),
         (lambda model: model.q_net.q_net[0].weight.register_hook(lambda gradient: -gradient), "hooks"),
         (lambda model: setattr(model.q_net, "forward", lambda obs: model.q_net.q_net(obs).flip(1)), "forward"),

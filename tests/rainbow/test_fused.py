@@ -86,7 +86,7 @@ class OwnLoss(Rainbow):
     [
         ({"n_atoms": 1, "detach_target": False}, "detach_target=False with noisy"),
         ({"cls": OwnLoss}, "its own _loss"),
-        ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, "ReLU"),
+        ({"policy_kwargs": {"activation_fn": th.nn.ELU}}, "ELU"),
         ({"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "Adam"),
         ({"env": VecNormalize(short_episodes())}, "VecNormalize"),
     ],
