@@ -1,5 +1,7 @@
 """C51's softmax and projection, in compiled code."""
 
+from typing import Any
+
 import numpy as np
 
 from sb3_banana.jit import compiled
@@ -31,7 +33,7 @@ def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def exp(x: float) -> float:
+def exp(x: Any) -> float:
     """exp(x / 256) ** 256, from Taylor's series. Unlike ``math.exp``, it compiles to vector instructions."""
     x = x / 256
     power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))

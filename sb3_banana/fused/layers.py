@@ -20,9 +20,9 @@ SATURATED = 10.0  # from here on, tanh is 1 in float32
 
 
 @compiled
-def pair(layer: Any, addresses: np.ndarray, skipped: int) -> Pair:
-    """Two of the layer's tensors, from the ``addresses`` of all that the network has."""
-    weight, bias = addresses[layer.parameter + skipped], addresses[layer.parameter + skipped + 1]
+def pair(layer: Any, addresses: np.ndarray) -> Pair:
+    """The layer's weight and bias, from the ``addresses`` of all the network's. Its sigmas lie two places on."""
+    weight, bias = addresses[layer.parameter], addresses[layer.parameter + 1]
     return carray(float_pointer(weight), (layer.units, layer.fan_in)), carray(float_pointer(bias), layer.units)
 
 
@@ -32,7 +32,7 @@ def linear(layer: Any, own: Pair, inputs: np.ndarray, outputs: np.ndarray) -> No
     if len(inputs) == 1:  # a matrix product would spend longer on packing the weights than on multiplying
         np.dot(weight, inputs[0], outputs[0])
     elif layer.source == 0 and sparse.is_sparse(inputs):
-        sparse.convolve(layer, weight, inputs, outputs, False)
+        sparse.convolve(layer, weight, inputs, outputs, sparse.FORWARD)
     else:
         np.dot(inputs, weight.T, outputs)
     for row in range(len(outputs)):
@@ -75,23 +75,26 @@ def add_noise_backward(at_means: Pair, at_sigmas: Pair, noise: np.ndarray) -> No
 
 @compiled
 def convolution(layer: Any, own: Pair, inputs: np.ndarray, outputs: np.ndarray) -> None:
-    sparse.convolve(layer, own[0], inputs, outputs, False)
-    biases = np.repeat(own[1], layer.n_out // layer.units)
-    for row in range(len(outputs)):
-        for i in range(len(biases)):
-            outputs[row, i] += biases[i]
+    sparse.convolve(layer, own[0], inputs, outputs, sparse.FORWARD)
+    planes = outputs.reshape(len(outputs), layer.units, -1)
+    for row in range(len(planes)):
+        for unit in range(layer.units):
+            bias = own[1][unit]
+            for cell in range(planes.shape[2]):
+                planes[row, unit, cell] += bias
 
 
 @compiled
 def convolution_backward(layer: Any, own: Pair, at: Pair, inputs: np.ndarray, slope: np.ndarray, goes_on: bool) -> Any:
     sums = np.empty(layer.n_out, np.float32)
     _sum_rows(slope, sums)
-    np.dot(sums.reshape(layer.units, -1), np.ones(layer.n_out // layer.units, np.float32), at[1])
+    for unit, plane in enumerate(sums.reshape(layer.units, -1)):
+        at[1][unit] = plane.sum()
     sparse.write_weight_gradient(layer, slope, inputs, at[0])
     at_inputs = np.empty_like(inputs)
     if goes_on:  # by a convolution of the slope, in which planes and filters change places
         swapped = own[0].reshape(layer.units, -1, layer.kernel[0] * layer.kernel[1]).transpose((1, 0, 2)).copy()
-        sparse.convolve(layer, swapped.reshape(len(swapped), -1), slope, at_inputs, True)
+        sparse.convolve(layer, swapped.reshape(len(swapped), -1), slope, at_inputs, sparse.BACKWARD)
     return at_inputs
 
 
@@ -184,12 +187,12 @@ def joint_values(matrix: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) ->
 @compiled
 def dueling(advantages: np.ndarray, values: np.ndarray, outputs: np.ndarray) -> None:
     n_atoms = values.shape[1]
-    means = _sum_actions(advantages, n_atoms) * np.float32(n_atoms / advantages.shape[1])
+    sums, share = _sum_actions(advantages, n_atoms), np.float32(n_atoms / advantages.shape[1])
     for row in range(len(outputs)):
         for start in range(0, outputs.shape[1], n_atoms):
             own, combined = advantages[row, start:], outputs[row, start:]
             for atom in range(n_atoms):
-                combined[atom] = own[atom] - means[row, atom] + values[row, atom]
+                combined[atom] = own[atom] - share * sums[row, atom] + values[row, atom]
 
 
 @compiled

@@ -70,11 +70,11 @@ class NoTwinError(Exception):
 def describe(network: Any, head: Head | None, space: spaces.Space, n_actions: int) -> Layout:
     _require(head is not None, f"a {type(network).__name__}")
     assert head is not None
-    reader, n_atoms, draws = _Reader(network), 1 if head.atoms is None else len(head.atoms), []
+    reader, n_atoms = _Reader(network), 1 if head.atoms is None else len(head.atoms)
     features = reader.add_extractor(network.features_extractor, space)
     scaled = 0 if reader.layers else reader.n_values  # the twins scale the observation, and torch the features
     _require(all(len(scale) in (0, scaled) for scale in constants(network, head)[3:]), "these input scales")
-    trunk, ends = reader.add_all(head.trunk, *features), []
+    trunk, ends, draws = reader.add_all(head.trunk, *features), list[int](), list[int]()
     for stream, n_outputs in zip(head.streams, (n_actions * n_atoms, n_atoms), strict=False):
         end, shape = reader.add_all(stream, *trunk, head.noisy_layer)
         if head.joint is not None and not ends and shape == (len(head.joint) * n_atoms,):
@@ -166,11 +166,11 @@ class _Reader:
             weights = self.claim([module.weight, module.bias], tail, tail)
             return self.append(LAYER_NORM, source, shape, eps=module.eps, **weights)
         if kind is (noisy or nn.Linear) and len(shape) == 1:
-            start, out = self.n_gaussians, (module.out_features,)
+            start, units = self.n_gaussians, (module.out_features,)
             sigmas = [module.weight_sigma, module.bias_sigma] if noisy else []
-            self.n_gaussians += sum(shape + out) if noisy else 0
-            weights = self.claim([module.weight, module.bias, *sigmas], out + shape, out)
-            return self.append(NOISY if noisy else LINEAR, source, out, start=start, **weights)
+            self.n_gaussians += sum(shape + units) if noisy else 0
+            weights = self.claim([module.weight, module.bias, *sigmas], units + shape, units)
+            return self.append(NOISY if noisy else LINEAR, source, units, start=start, **weights)
         _require(kind is nn.Conv2d and len(shape) == 3, module)
         kernel, filters, is_same = module.kernel_size, module.out_channels, module.padding == "same"
         padding = [(size - 1) // 2 * is_same for size in kernel] if isinstance(module.padding, str) else module.padding

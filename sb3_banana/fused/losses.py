@@ -14,11 +14,12 @@ from sb3_banana.jit import compiled
 # The table of layers, the addresses as [role, parameter], the number of actions, the column after the observations'
 # action mask or else 0, and the five arrays of layout.constants. Without C51, there is one atom.
 Network = tuple[np.ndarray, np.ndarray, int, int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Pass = tuple[np.ndarray, Tape]
 
 
 @compiled
 def greedy_actions(network: Network, observations: np.ndarray, gaussians: np.ndarray, actions: np.ndarray) -> None:
-    outputs = _outputs(network, ONLINE, _scaled(network, observations), gaussians[0])[0]
+    outputs = _outputs(network, network[1][ONLINE], _scaled(network, observations), gaussians[0])[0]
     _write_best_actions(_q_values(network, outputs, observations), actions)
 
 
@@ -26,7 +27,7 @@ def greedy_actions(network: Network, observations: np.ndarray, gaussians: np.nda
 def penalize_gaps(network: Network, batch: Batch, gaussians: np.ndarray, gap_penalty: float) -> None:
     """The twin of ``_penalize_gaps``, in place."""
     observations, actions, returns = batch[0][: len(batch[1])], batch[1], batch[2]
-    outputs = _outputs(network, TARGET, _scaled(network, observations), np.zeros_like(gaussians[0]))[0]
+    outputs = _outputs(network, network[1][TARGET], _scaled(network, observations), np.zeros_like(gaussians[0]))[0]
     q_values = _q_values(network, outputs, observations)
     taken = _of_actions(q_values.reshape(len(actions), -1, 1), actions)
     for i in range(len(actions)):
@@ -57,14 +58,14 @@ def loss_and_gradient(
     in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
     assert in_one_pass or not through_next
     if in_one_pass:
-        outputs, tape = _outputs(network, ONLINE, inputs, gaussians[2])
-        of_target = _outputs(network, TARGET, inputs[size:], gaussians[1])[0]
+        outputs, tape = _outputs(network, tables[ONLINE], inputs, gaussians[2])
+        of_target = _outputs(network, tables[TARGET], inputs[size:], gaussians[1])[0]
         selected, evaluated = (outputs[size:], of_target) if selector == ONLINE else (of_target, outputs[size:])
     else:
-        selected = evaluated = _outputs(network, selector, inputs[size:], gaussians[0])[0]
+        selected = evaluated = _outputs(network, tables[selector], inputs[size:], gaussians[0])[0]
         if evaluator != selector:
-            evaluated = _outputs(network, evaluator, inputs[size:], gaussians[1])[0]
-        outputs, tape = _outputs(network, ONLINE, inputs[:size], gaussians[2])
+            evaluated = _outputs(network, tables[evaluator], inputs[size:], gaussians[1])[0]
+        outputs, tape = _outputs(network, tables[ONLINE], inputs[:size], gaussians[2])
 
     next_actions = np.empty(size, np.int64)
     _write_best_actions(_q_values(network, selected, observations[size:]), next_actions)
@@ -112,9 +113,9 @@ def _scaled(network: Network, observations: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _outputs(network: Network, role: int, inputs: np.ndarray, gaussians: np.ndarray) -> tuple[np.ndarray, Tape]:
+def _outputs(network: Network, addresses: np.ndarray, inputs: np.ndarray, gaussians: np.ndarray) -> Pass:
     """The online or the target network's pass, with its outputs as ``(batch, actions, atoms)``."""
-    tape = forward(network[0], network[1][role], network[4], inputs, gaussians)
+    tape = forward(network[0], addresses, network[4], inputs, gaussians)
     return tape[0][-1].reshape(len(inputs), network[2], -1), tape
 
 

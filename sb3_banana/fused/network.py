@@ -23,10 +23,10 @@ def forward(
         noise[i] = np.copysign(np.sqrt(abs(gaussians[i])), gaussians[i])
     activations, weights = [observations], []
     for layer in table:
-        kind, inputs, own = layer.kind, activations[layer.source], pair(layer, addresses, 0)
+        kind, inputs, own = layer.kind, activations[layer.source], pair(layer, addresses)
         outputs = np.empty((len(inputs), layer.n_out), np.float32)
         if kind == layout.NOISY:
-            own = layers.add_noise(own, pair(layer, addresses, 2), noise[layer.start :])
+            own = layers.add_noise(own, pair(layer, addresses[2:]), noise[layer.start :])
         if kind in (layout.LINEAR, layout.NOISY):
             layers.linear(layer, own, inputs, outputs)
         elif kind == layout.CONVOLUTION:
@@ -41,10 +41,11 @@ def forward(
             layers.joint_values(joint, inputs, outputs)
         elif kind == layout.DUELING:
             layers.dueling(inputs, activations[layer.other], outputs)
-        elif kind in (layout.COLUMNS, layout.JOIN):
-            layers.copy_columns(inputs, layer.start, outputs, np.int64(0))
-        if kind == layout.JOIN:
-            layers.copy_columns(activations[layer.other], layer.start, outputs, inputs.shape[1])
+        elif kind == layout.COLUMNS:
+            layers.copy_columns(inputs, layer.start, outputs, 0)
+        elif kind == layout.JOIN:
+            layers.copy_columns(inputs, 0, outputs, 0)
+            layers.copy_columns(activations[layer.other], 0, outputs, inputs.shape[1])
         activations.append(outputs)
         weights.append(own)
     return activations, weights, noise
@@ -60,7 +61,7 @@ def backward(
     slopes[-1] = at_outputs
     for index in range(len(table) - 1, -1, -1):
         layer, own, slope, outputs = table[index], weights[index], slopes[index + 1], activations[index + 1]
-        kind, inputs, at = layer.kind, activations[layer.source][: len(at_outputs)], pair(layer, gradient_addresses, 0)
+        kind, inputs, at = layer.kind, activations[layer.source][: len(at_outputs)], pair(layer, gradient_addresses)
         goes_on = layer.source > 0 and table[layer.source - 1].learns
         if not layer.learns:
             continue
@@ -80,10 +81,10 @@ def backward(
             slope, slopes[layer.other] = layers.dueling_backward(slope, table[layer.other - 1].n_out)
         elif kind == layout.JOIN:
             at_other = np.empty_like(activations[layer.other][: len(slope)])
-            slopes[layer.other] = layers.copy_columns(slope, inputs.shape[1], at_other, layer.start)
-            slope = layers.copy_columns(slope, layer.start, np.empty_like(inputs), layer.start)
+            slopes[layer.other] = layers.copy_columns(slope, inputs.shape[1], at_other, 0)
+            slope = layers.copy_columns(slope, 0, np.empty_like(inputs), 0)
         if kind == layout.NOISY:
-            layers.add_noise_backward(at, pair(layer, gradient_addresses, 2), noise[layer.start :])
+            layers.add_noise_backward(at, pair(layer, gradient_addresses[2:]), noise[layer.start :])
         if goes_on:
             for i in range(slopes[layer.source].size):  # both streams read the trunk's output
                 slope.flat[i] += slopes[layer.source].flat[i]

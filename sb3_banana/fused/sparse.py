@@ -17,6 +17,9 @@ from sb3_banana.jit import compiled
 NARROWEST = 100  # inputs of a linear layer; BLAS is faster for fewer
 FULLEST = 0.1  # and for a larger share that is not zero
 LANES, TILE, WORD = 16, 8, 64  # how many numbers are added, transposed and compared with zero at once
+FORWARD, BACKWARD = np.False_, np.True_  # with Python's own, Numba would compile a function once for each
+_intrinsic: Any = intrinsic
+_trailing_zeros: Any = trailing_zeros
 
 
 @compiled
@@ -26,27 +29,27 @@ def is_sparse(inputs: np.ndarray) -> bool:
 
 
 @compiled
-def convolve(layer: Any, weight: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, backward: bool) -> None:
+def convolve(layer: Any, weight: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, backward: np.bool_) -> None:
     """Fill ``outputs``, without any bias. ``backward`` goes from the layer's output board to its input board."""
     reach, cells, taps = _prepare(layer, weight, backward)
     _transpose(weight, taps)
     for row in range(len(inputs)):
         cells.fill(0)
-        _spread(inputs[row], reach, taps, cells, False)
+        _spread(inputs[row], reach, taps, cells, FORWARD)
         _transpose(cells, outputs[row].reshape(len(weight), -1))
 
 
 @compiled
 def write_weight_gradient(layer: Any, slope: np.ndarray, inputs: np.ndarray, at_weight: np.ndarray) -> None:
-    reach, cells, taps = _prepare(layer, at_weight, False)
+    reach, cells, taps = _prepare(layer, at_weight, FORWARD)
     for row in range(len(slope) - 1, -1, -1):
         _transpose(slope[row].reshape(len(at_weight), -1), cells)
-        _spread(inputs[row], reach, taps, cells, True)
+        _spread(inputs[row], reach, taps, cells, BACKWARD)
     _transpose(taps, at_weight)
 
 
 @compiled
-def _prepare(layer: Any, weight: np.ndarray, backward: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _prepare(layer: Any, weight: np.ndarray, backward: np.bool_) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where in ``cells`` each cell of the input adds, and zeros for ``cells`` and for the transposed weights.
 
     What falls off the board goes to a spare last cell.
@@ -66,21 +69,21 @@ def _prepare(layer: Any, weight: np.ndarray, backward: bool) -> tuple[np.ndarray
 
 
 @compiled
-def _spread(inputs: np.ndarray, reach: np.ndarray, taps: np.ndarray, cells: np.ndarray, into_taps: bool) -> None:
+def _spread(inputs: np.ndarray, reach: np.ndarray, taps: np.ndarray, cells: np.ndarray, backward: np.bool_) -> None:
     """Add each input times its ``taps`` to the ``cells`` that it reaches, or the other way round."""
     n_cells, n_adds = reach.shape
     for start in range(0, len(inputs), WORD):
         is_whole = start + WORD <= len(inputs)  # a branch for each input would take longer than all the sums
         flags = _flags(inputs, start) if is_whole else 0
         for i in range(0 if is_whole else len(inputs) - start):
-            flags |= np.int64(inputs[start + i] != 0) << i
+            flags |= int(inputs[start + i] != 0) << i
         while flags:
-            column = start + trailing_zeros(flags)
+            column = start + _trailing_zeros(flags)
             flags &= flags - 1
             plane = np.int64(np.uint32(column) // np.uint32(n_cells))
             cell, value = np.uint64(column - plane * n_cells), inputs[np.uint64(column)]
             for i in range(n_adds):
-                if into_taps:
+                if backward:
                     _add_scaled(taps, (plane * n_adds + i) * LANES, cells, reach[cell, i], value)
                 else:
                     _add_scaled(cells, reach[cell, i], taps, (plane * n_adds + i) * LANES, value)
@@ -115,23 +118,23 @@ def _vector(context: Any, builder: Any, kind: Any, array: Any, index: Any, lengt
     return builder.bitcast(first, ir.VectorType(ir.FloatType(), length).as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def _flags(_: Any, array: Any, start: Any) -> Any:
     """A bit for each of ``array[start : start + WORD]`` that is not zero."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        word = builder.load(_vector(context, builder, array, *values, WORD), align=4)
+        word = builder.load(_vector(context, builder, array, values[0], values[1], WORD), align=4)
         return builder.bitcast(builder.fcmp_unordered("!=", word, word.type(None)), ir.IntType(WORD))
 
     return types.int64(array, types.intp), generate
 
 
-@intrinsic
+@_intrinsic
 def _add_scaled(_: Any, target: Any, at: Any, source: Any, start: Any, factor: Any) -> Any:
     """``target.flat[at : at + LANES] += factor * source.flat[start : start + LANES]``."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        to, added = (_vector(context, builder, target, *values[i : i + 2], LANES) for i in (0, 2))
+        to, added = (_vector(context, builder, target, values[i], values[i + 1], LANES) for i in (0, 2))
         factors = added = builder.load(added, align=4)
         for lane in range(LANES):
             factors = builder.insert_element(factors, values[4], ir.IntType(32)(lane))
@@ -140,7 +143,7 @@ def _add_scaled(_: Any, target: Any, at: Any, source: Any, start: Any, factor: A
     return types.void(target, types.intp, source, types.intp, types.float32), generate
 
 
-@intrinsic
+@_intrinsic
 def _transpose_tile(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
     """Interleaving the upper rows of a tile with the lower ones, three times over, transposes it."""
 
