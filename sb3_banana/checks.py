@@ -54,10 +54,8 @@ def import_by_name(setting: str, name: object, trust: bool = True) -> Any:
             return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         flag = f"--gym-packages {name.rpartition(':' if ':' in name else '.')[0]}"
-        untrusted = (
-            f"A file may name only installed modules. If you trust it, add {flag}, or import it in Python."
-        )
-        advice = import_advice(error) if trust else untrusted
+        untrusted = f"A file may name only installed modules. If you trust it, add {flag}, or import it in Python."
+        advice = untrusted if isinstance(error, ImportError) and not trust else import_advice(error)
         raise ValueError(f"The {setting} {name} cannot be imported ({error}). {advice}") from error
 
 

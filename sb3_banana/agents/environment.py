@@ -1,7 +1,9 @@
 """Rebuilding the environment that a model was trained on, as a plain Gymnasium environment."""
 
-from collections.abc import Iterable
+import warnings
+from collections import Counter
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,38 +12,40 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_banana.agents.adapters import FunctionAgent, NetworkAgent
+from sb3_banana.agents.checking import UNREPEATABLE, difference_from_training, wrappers_remember
 from sb3_banana.agents.models import Agent, ModelSource, load_model
 from sb3_banana.checks import import_by_name
-from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, BananaEnv, SimulatorOnlyError
-from sb3_banana.spaces.observations import readable
-from sb3_banana.storage.env_record import EnvRecord, describe_space
+from sb3_banana.envs.memory import make_memory_env
+from sb3_banana.storage.env_record import EnvRecord, describe_space, fill_statistics, paired
 from sb3_banana.storage.layers import (
-    OBSERVERS,
+    NOTATION_ADVICE,
     OWN_ENV_ADVICE,
+    READABLE,
     Layer,
     TaskScore,
     describe,
     describe_vector,
     layers_in,
 )
-from sb3_banana.storage.plain_data import TRUST_ADVICE, is_same, is_same_as_json, usable
+from sb3_banana.storage.plain_data import is_same, is_same_as_json, usable
 from sb3_banana.storage.secrets import masked
-from sb3_banana.storage.vector import VectorWrapped
+from sb3_banana.storage.trace import Trace
+from sb3_banana.storage.vector import wrappers_of
 from sb3_banana.suites import find_spec
 
-_NOTATION_ADVICE = "For a Gymnasium wrapper, set model.env_wrapper in Zoo's notation, and save the model again."
+Options = dict[str, Any]
 
 
 def make_env(model: ModelSource, env_id: str | None = None, *, trust: bool = False, **kwargs: Any) -> gym.Env:
     """Make the environment, with its wrappers, whose observations ``model.predict`` takes. Statistics are frozen.
 
     :param model: A model, a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent.
-    :param env_id: The environment, for a model that does not name it.
-    :param trust: Whether a file may run code that is stored in it.
+    :param env_id: The environment to play, even if it is not the one that the model was trained on.
+    :param trust: Whether a file may run code that is stored in it, and import modules from the current folder.
     :param kwargs: Options for ``gym.make``, such as ``render_mode`` or ``executable``. They override recorded ones.
     :raises ValueError: If the result would not be what the model was trained on. The message says what is needed.
     """
@@ -49,34 +53,38 @@ def make_env(model: ModelSource, env_id: str | None = None, *, trust: bool = Fal
 
 
 def open_env(
-    agent: Agent, own: gym.Env | None, env_id: str | None, given: dict[str, Any], to_evaluate: bool = False
+    agent: Agent, own: gym.Env | None, env_id: str | None, given: Options, to_evaluate: bool = False
 ) -> AbstractContextManager[gym.Env]:
-    """The user's ``own`` environment, which stays open, or else a rebuilt one."""
+    """A rebuilt environment, or else the user's ``own``, which stays open, with what the model or its entry added."""
     if own is None:
         return rebuild_env(agent, env_id, given, to_evaluate)
     if not isinstance(own, gym.Env) or env_id or given:
         raise ValueError("env must be one Gymnasium environment. It is used as it is, so leave out env_id and options.")
-    own = readable(own, agent.mask_source if agent.uses_masks else None) if isinstance(agent, DoubleDQN) else own
-    return nullcontext(_check_fit(own, "this environment", agent))
+    return nullcontext(_check_fit(_add_layers(own, record_of(agent), is_own=True), "this environment", agent))
 
 
-def rebuild_env(agent: Agent, env_id: str | None, given: dict[str, Any], to_evaluate: bool = False) -> gym.Env:
+def rebuild_env(agent: Agent, env_id: str | None, given: Options, to_evaluate: bool = False) -> gym.Env:
     """``make_env``. With ``to_evaluate``, the run's ``--eval-env-kwargs`` apply too."""
     record = record_of(agent)
-    if (env_id := env_id or record.env_id) is None:
+    if (name := env_id or record.env_id) is None:
         raise ValueError(
             f"The model does not name its environment. Give it with --env, or env_id= in Python. {OWN_ENV_ADVICE}"
         )
-    recorded = (record.env_kwargs or {}) | (record.eval_env_kwargs if to_evaluate else {})
     try:
-        spec = _find_spec(env_id, record.gym_packages)
-        env = _make(spec.id, _options(record, recorded, spec, given), given)
+        for module in record.gym_packages:
+            with suppress(ValueError):  # they are hints, and the error below says what is lacking
+                if name not in gym.registry:
+                    import_by_name("module", f"{module}:", record.is_trusted)
+        spec = find_spec(name, trust=record.is_trusted or bool(env_id))
+        if record.traces and len(record.traces[0].rows) and record.env_id in (None, name):
+            _check(record, spec, given, is_chosen=bool(env_id))
+        env = _make(record, spec, given, record.eval_env_kwargs if to_evaluate else {})
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
         advice = " If a module of yours registers it, name that with --gym-packages, or import it in Python."
         is_unknown = isinstance(error, gym.error.UnregisteredEnv)
-        raise ValueError(f"Cannot make {env_id}: {masked(str(error))}{advice * is_unknown}") from error
+        raise ValueError(f"Cannot make {name}: {masked(str(error))}{advice * is_unknown}") from error
     try:
-        return _check_fit(_add_layers(env, record), env_id, agent)
+        return _check_fit(_add_layers(env, record), name, agent)
     except BaseException:
         env.close()
         raise
@@ -92,110 +100,130 @@ def record_of(agent: Agent) -> EnvRecord:
     return EnvRecord(env_id, options, layers=layers)
 
 
-def _find_spec(env_id: str, gym_packages: Iterable[str]) -> EnvSpec:
-    for module in gym_packages:
-        with suppress(ValueError):  # they are hints, and the error below says what is lacking
-            if env_id not in gym.registry:
-                import_by_name("module", f"{module}:")
-    return find_spec(env_id)
+def _check(record: EnvRecord, spec: EnvSpec, given: Options, is_chosen: bool) -> None:
+    """Replay steps of training on the task. What the user has chosen on purpose is played even if it differs."""
+    recorded, machine = record.env_kwargs or {}, _machine_options(spec)
+    changes = {x: y for x, y in given.items() if x not in ("render_mode", *machine) and not is_same(y, recorded.get(x))}
+    if (key := repr((id(spec), changes, recorded, record.env_wrapper, is_chosen))) in record.checked:
+        return
+    simulator = {"backend": "simulator"} if machine else {}  # a real player is never launched for this
+    singles = replace(record, layers=[layer for layer in record.layers if layer.kind != "vector"])
+
+    def as_in_training(options: Options, trace: Trace) -> gym.Env:
+        env = _add_layers(_make(record, spec, options | simulator), singles, is_frozen=False)
+        for layer, wrapper in paired([Layer(name, saved_numbers=x) for name, x in trace.statistics], env):
+            layer.restore(wrapper)
+        return env
+
+    problem = difference_from_training(record.traces, partial(as_in_training, changes))
+    if problem and changes:  # if those explain it, all is well
+        with suppress(Exception):  # without them, the task may be impossible to make
+            problem = difference_from_training(record.traces, partial(as_in_training, {}))
+    names = [x.short_name for x in singles.layers if x.kind == "other" and x.name != READABLE]
+    make, wrap = partial(_make, record, spec, changes | simulator), partial(_add_layers, record=singles)
+    if names and wrappers_remember(record.traces[0], make, wrap):
+        raise ValueError(
+            f"A wrapper of the model ({', '.join(names)}) carries something from one episode into the next, and what "
+            f"it had gathered in training is not saved. {OWN_ENV_ADVICE}"
+        )
+    differs = f"{spec.id} is not the task that the model was trained on: under the actions of training, {problem}."
+    if problem == UNREPEATABLE:
+        warnings.warn(f"{spec.id} cannot be checked against the model's training, since {problem}.", stacklevel=4)
+    elif problem and (changes or is_chosen):
+        warnings.warn(differs, stacklevel=4)
+    elif problem:
+        raise ValueError(
+            f"{differs} It may have been changed after gym.make, or its code or that of a wrapper may have changed. "
+            f"To play it anyway, add --env {spec.id} (env_id= in Python). {OWN_ENV_ADVICE}"
+        )
+    record.checked.add(key)
 
 
-def _options(record: EnvRecord, recorded: dict[str, Any], spec: EnvSpec, given: dict[str, Any]) -> dict[str, Any]:
-    """The recorded options that are to be used. A file never gets to say which player to launch."""
+def _machine_options(spec: EnvSpec) -> tuple[str, ...]:
     maker = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    is_ours = any(str(x.__module__).startswith("sb3_banana.") for x in getattr(maker, "__mro__", [maker]))
-    options = {}
-    for name in recorded.keys() - {*given, *(BananaEnv.machine_options if is_ours else ())}:
+    return getattr(BananaEnv if maker is make_memory_env else maker, "machine_options", ())
+
+
+def _make(record: EnvRecord, spec: EnvSpec, given: Options, more: Options | None = None) -> gym.Env:
+    """The task, with the recorded options that are to be used. A file never gets to say which player to launch."""
+    recorded, options = (record.env_kwargs or {}) | (more or {}), {}
+    for name in recorded.keys() - {*given, *_machine_options(spec)}:
         advice = f"Give it again with --env-kwargs {name}:VALUE, or as {name}=VALUE in Python."
         options[name] = usable(recorded[name], f"The option {name} of {spec.id}", advice, record.is_trusted)
         if not record.is_exact and is_same_as_json(options[name], spec.kwargs.get(name, ...)):
             del options[name]
     if options.get("render_mode") != "rgb_array":  # only pictures can be a part of the task
         options.pop("render_mode", None)
-    return options
-
-
-def _make(env_id: str, recorded: dict[str, Any], given: dict[str, Any]) -> gym.Env:
-    """Recorded options for the simulator's physics are dropped if the environment turns out to run a real player."""
     try:
-        return gym.make(env_id, **(recorded | given))
-    except SimulatorOnlyError:
-        kept = {name: value for name, value in recorded.items() if name not in SIMULATOR_OPTIONS}
-    return gym.make(env_id, **(kept | given))
+        return gym.make(spec.id, **(options | given))
+    except SimulatorOnlyError:  # it runs a real player, which has its own physics
+        return gym.make(spec.id, **({x: y for x, y in options.items() if x not in SIMULATOR_OPTIONS} | given))
 
 
-def _add_layers(env: gym.Env, record: EnvRecord) -> gym.Env:
-    """First those of ``env_wrapper``, whose arguments are known for sure, and then the other recorded ones."""
-    named = layers_in(record.env_wrapper, "other", record.is_trusted)
-    if not (named or record.layers):
-        return env
-    env = TaskScore(env)
-    for layer in named:
-        env = _wrap(env, layer, record.is_trusted, is_named=True)
-    present, recorded = describe(env).layers, list(record.layers)
-    for own in present:
-        layer = next((x for x in recorded if x.short_name == own.short_name), Layer(own.name))
-        before = recorded[: recorded.index(layer)] if layer in recorded else []
-        if any(x.kind != "task" for x in before):
-            raise _cannot_rebuild(before[-1], "env_wrapper names a wrapper that belongs around it, but not this one")
-        recorded = [x for x in recorded if x is not layer]
-        _restore(own, layer)
-    for layer in (x for x in recorded if x.kind != "task"):
-        env = _wrap(env, layer, record.is_trusted, is_named=False)
-        _restore(Layer.of(env), layer)
+def _add_layers(env: gym.Env, record: EnvRecord, is_own: bool = False, is_frozen: bool = True) -> gym.Env:
+    """Add the wrappers that ``env`` lacks: first those of ``env_wrapper``, and then the other recorded ones."""
+    theirs, trust = list(wrappers_of(env)), record.is_trusted
+    for layers in (layers_in(record.env_wrapper, "other", trust), record.layers):
+        found, added = describe(env).layers, None  # what a function has made goes by the names of both
+        present = Counter(x.short_name for x in found) | Counter(type(x.wrapper).__name__ for x in found)
+        for layer in layers:
+            if present[layer.short_name] > 0:
+                present[layer.short_name] -= 1
+                if added and added.kind != "reward" != layer.kind:
+                    raise _cannot_rebuild(added, f"It belongs beneath {layer.short_name}.")
+            elif layer.kind in ("task", "inner"):
+                continue
+            elif is_own and not (layer.is_named or layer.kind == "vector" or layer.name == READABLE):
+                lack = f"The model was trained behind {layer.short_name}, which this environment lacks."
+                if layer.kind != "reward":
+                    raise ValueError(f"{lack} Put that wrapper around it.")
+                warnings.warn(f"{lack} It changes only rewards or the length of episodes.", stacklevel=2)
+            else:
+                is_first = not any(isinstance(wrapper, TaskScore) for wrapper in wrappers_of(env))
+                env, added = _wrap(TaskScore(env) if is_first else env, layer, trust), layer
+    fill_statistics(record.layers, env)
+    ours = [wrapper for wrapper in wrappers_of(env) if not is_own or wrapper not in theirs]
+    saved = {id(wrapper): layer for layer, wrapper in paired(record.layers, env)}
+    for wrapper in ours if is_frozen else ():
+        _freeze(wrapper, saved.get(id(wrapper), Layer("")))
     return env
 
 
-def _restore(own: Layer, saved: Layer) -> None:
+def _freeze(wrapper: Any, saved: Layer) -> None:
     """Give a new wrapper the saved numbers. Playing must not change its statistics."""
-    numbers = saved.numbers
-    if own.kind != "reward" and any(len(x) > 1 and x[0] != "ret_rms" and x not in numbers for x in own.numbers):
+    if "obs_rms" in vars(wrapper) and not any(path[0] == "obs_rms" for path in saved.numbers):
         raise ValueError(
-            f"The model was trained behind {own.short_name}, whose statistics were not saved. Only our algorithms save "
-            f"them, and not from a SubprocVecEnv. VecNormalize has no such limits. {OWN_ENV_ADVICE}"
+            f"The model was trained behind {type(wrapper).__name__}, whose statistics were not saved. Only our "
+            f"algorithms save them, and not from a SubprocVecEnv. VecNormalize has no such limits. {OWN_ENV_ADVICE}"
         )
-    saved.restore(own.wrapper, only_statistics=own.kind == "task")  # the options decide about the task itself
-    if isinstance(own.wrapper, VecNormalize):
-        own.wrapper.training = own.wrapper.norm_reward = False  # raw rewards keep their meaning
-    elif isinstance(own.wrapper, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
-        own.wrapper.update_running_mean = False
+    saved.restore(wrapper, only_statistics=saved.kind == "task")  # the options decide about the task itself
+    if isinstance(wrapper, VecNormalize):
+        wrapper.training = wrapper.norm_reward = False  # raw rewards keep their meaning
+    elif isinstance(wrapper, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+        wrapper.update_running_mean = False
 
 
-def _wrap(env: gym.Env, layer: Layer, trust: bool, is_named: bool) -> gym.Env:
-    """A file may name anything, so without ``trust`` only a wrapper class is called."""
+def _wrap(env: gym.Env, layer: Layer, trust: bool) -> gym.Env:
     if layer.arguments is None:
-        raise _cannot_rebuild(layer, "the file holds only its name")
+        raise _cannot_rebuild(layer, "The file holds only its name.")
     try:
-        maker = layer.maker or import_by_name("wrapper", layer.name)
-    except ValueError as error:
-        is_local = layer.name.startswith("__main__.") or "<locals>" in layer.name
-        raise _cannot_rebuild(layer, "it is not in a module" if is_local else str(error).rstrip(".")) from error
-    if maker in OBSERVERS:
-        return env
-    if not (trust or (isinstance(maker, type) and issubclass(maker, gym.Wrapper | VecEnvWrapper))):
-        raise ValueError(
-            f"The model's wrapper {layer.name} is not a wrapper class, and could do anything. {TRUST_ADVICE}"
-        )
-    what, advice = "The argument {} of the wrapper " + layer.short_name, f"{_NOTATION_ADVICE} {OWN_ENV_ADVICE}"
-    arguments = {name: usable(value, what.format(name), advice, trust) for name, value in layer.arguments.items()}
-    try:
-        outer = VectorWrapped(env, partial(maker, **arguments)) if layer.kind == "vector" else maker(env, **arguments)
+        outer = layer.wrap(env, trust)
     except Exception as error:  # the wrapper's own code may raise anything
-        raise _cannot_rebuild(layer, repr(error)) from error
-    if is_named:
+        raise _cannot_rebuild(layer, str(error) if isinstance(error, ValueError) else f"{error!r}.") from error
+    if layer.is_named or layer.kind == "vector" or outer is env:
         return outer
-    # The arguments were read from the wrapper's attributes. That was right only if they arrive there unchanged.
-    kept = Layer.of(outer).arguments or {}
-    if changed := [name for name in arguments.keys() & kept.keys() if not is_same(arguments[name], kept[name])]:
-        raise _cannot_rebuild(layer, f"it changes its argument {changed[0]} before it keeps it")
     if outer.env is not env:
-        raise _cannot_rebuild(layer, "it adds other wrappers beneath itself")
+        raise _cannot_rebuild(layer, "It adds other wrappers beneath itself.")
+    # Earlier releases read undeclared arguments from attributes, which was right only if they arrive there unchanged.
+    for name, value in vars(outer).items() if "_saved_kwargs" not in vars(outer) else ():
+        if not is_same(value, usable(layer.arguments.get(name.lstrip("_"), value), "", "", trust)):
+            raise _cannot_rebuild(layer, f"It changes its argument {name} before it keeps it.")
     return outer
 
 
 def _cannot_rebuild(layer: Layer, reason: str) -> ValueError:
-    problem = f"The model was trained behind {layer.name}, which cannot be rebuilt: {reason}."
-    return ValueError(f"{problem} {_NOTATION_ADVICE} {OWN_ENV_ADVICE}")
+    advice = OWN_ENV_ADVICE if layer.is_named or layer.kind == "vector" else f"{NOTATION_ADVICE} {OWN_ENV_ADVICE}"
+    return ValueError(f"The model was trained behind {layer.name}, which cannot be rebuilt. {reason.strip()} {advice}")
 
 
 def _check_fit(env: gym.Env, name: str, agent: Agent) -> gym.Env:
@@ -219,5 +247,4 @@ def _fits(given: Any, needed: Any) -> bool:
         return given.keys() == needed.keys() and all(_fits(given[key], needed[key]) for key in given)
     if not (isinstance(given, spaces.Box) and isinstance(needed, spaces.Box)):
         return given == needed
-    is_transposed = is_image_space(given) and VecTransposeImage.transpose_space(given).shape == needed.shape
-    return is_transposed or given.shape == needed.shape
+    return given.shape == needed.shape or (is_image_space(given) and (given.shape[2], *given.shape[:2]) == needed.shape)

@@ -9,8 +9,8 @@ from torch import nn
 from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import ModelSource, load_model
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.storage.env_record import READABLE, EnvRecord
-from sb3_banana.storage.layers import layers_in
+from sb3_banana.storage.env_record import EnvRecord
+from sb3_banana.storage.layers import READABLE, layers_in
 
 
 class RawAgent:
@@ -45,7 +45,7 @@ def wrappers_left_out(record: EnvRecord) -> list[str]:
     layers = [x for x in layers if x.numbers.get(("norm_obs",), True) and x.short_name != "TimeLimit"]
     if layers and layers[-1].kind != "task" and layers[-1].short_name in ("VecNormalize", "NormalizeObservation"):
         layers = layers[:-1] if layers[-1] is record.normalizer else layers
-    return [layer.short_name for layer in layers if layer.short_name not in ("VecFrameStack", READABLE)]
+    return [layer.short_name for layer in layers if layer.short_name != "VecFrameStack" and layer.name != READABLE]
 
 
 class Normalizer(nn.Module):

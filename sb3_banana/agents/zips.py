@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_banana.agents.pretrained import algorithm_class
 from sb3_banana.agents.run_folder import RunFolder, holds_unbuilt_object
-from sb3_banana.checks import arguments_of, import_advice
+from sb3_banana.checks import arguments_of, import_advice, searching
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.storage.env_record import RECORDED_ATTRIBUTES, STACK, EnvRecord
 from sb3_banana.storage.layers import Layer, layers_in
@@ -36,10 +36,10 @@ def load_zip(path: Path, trust: bool) -> BaseAlgorithm:
     passes_for_weights = path.suffix.lower() in (".pth", ".pt")  # people expect such a file to hold no code
     trust = trust and not passes_for_weights
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), searching(own_folders=trust):
             # For a class that its module lacks, SB3 only warns, and then builds another network.
             warnings.filterwarnings("error", "Could not deserialize object policy_", UserWarning)
-            algorithm = _our_algorithm(path, settings) or _stock_algorithm(path, settings, trust)
+            algorithm = _our_algorithm(path, settings, trust) or _stock_algorithm(path, settings, trust)
             replaced = _replacements(path, settings, algorithm, trust)
             model = algorithm.load(path, device="cpu", custom_objects=replaced, seed=None)
         _complete_record(model, RunFolder(path.parent, trust))
@@ -55,13 +55,13 @@ def load_zip(path: Path, trust: bool) -> BaseAlgorithm:
     return model
 
 
-def _our_algorithm(path: Path, settings: Settings) -> type[BaseAlgorithm] | None:
+def _our_algorithm(path: Path, settings: Settings, trust: bool) -> type[BaseAlgorithm] | None:
     """The class that saved the zip. A subclass that is missing is not needed if it only learned in another way."""
     if "algorithm" not in settings:
         return None
     ours = algorithm_class(settings["algorithm"])
     try:
-        return recorded_class(path, settings.get("algorithm_class"), ours)
+        return recorded_class(path, settings.get("algorithm_class"), ours, trust)
     except ValueError:
         if settings.get("plays_like_algorithm"):
             return ours
@@ -120,9 +120,8 @@ def _complete_record(model: BaseAlgorithm, run: RunFolder) -> None:
             record.env_wrapper = wrappers["env_wrapper"]
     if not is_stock:
         return
-    record.layers = layers_in(
-        wrappers["vec_env_wrapper"], "vector", run.is_trusted
-    )  # in the order of Zoo's create_envs
+    # These follow in the order of Zoo's create_envs.
+    record.layers = layers_in(wrappers["vec_env_wrapper"], "vector", run.is_trusted)
     if config.get("normalize"):
         if not (path := run.statistics).is_file():
             raise FileNotFoundError(f"{run.path} was trained on normalized observations, but has no vecnormalize.pkl.")

@@ -1,15 +1,17 @@
 """What a model records about its environment, so that ``make_env`` can rebuild exactly that one, or refuse."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_banana.storage.layers import OBSERVERS, Layer, Numbers, describe_vector
 from sb3_banana.storage.plain_data import decode, decode_all, encode, encode_all
+from sb3_banana.storage.trace import Recorder, Trace
 from sb3_banana.storage.vector import ask, wrappers_of
 
 # The keys in a zip. The first releases had the last three in place of env_details.
@@ -17,8 +19,7 @@ RECORDED_ATTRIBUTES = (
     *("env_id", "env_kwargs", "env_wrapper", "env_details"),
     *("wrapper_names", "frame_stack", "normalization"),
 )
-STACK, NORMALIZER = (f"stable_baselines3.common.vec_env.{name}" for name in ("VecFrameStack", "VecNormalize"))
-READABLE = "ReadableObservation"  # the model adds this wrapper itself, and its predict does the same job
+STACK, NORMALIZER = (f"{cls.__module__}.{cls.__name__}" for cls in (VecFrameStack, VecNormalize))
 
 
 @dataclass
@@ -29,6 +30,7 @@ class EnvRecord:
     :param env_wrapper: Wrappers in the notation of Zoo's YAML. It says how to make those that ``layers`` cannot.
     :param layers: The wrappers that were found around the environment, from the inside out.
     :param gym_packages: Modules that may register the environment.
+    :param traces: Steps from the start of training, and from its latest reset, to check the rebuilt task by.
     :param is_exact: False for the first releases' files, in which JSON has altered the options.
     :param eval_env_kwargs: The options that the run changed for its evaluations. Only its folder says this.
     :param is_trusted: False for a record from someone else's file, which must not get any code to run.
@@ -39,9 +41,11 @@ class EnvRecord:
     env_wrapper: Any = None
     layers: list[Layer] = field(default_factory=list)
     gym_packages: list[str] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list, repr=False)
     is_exact: bool = True
     eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
     is_trusted: bool = True
+    checked: set[str] = field(default_factory=set, repr=False)  # the ways to rebuild it that have passed the check
     _adopted: VecEnv | None = field(default=None, repr=False)
 
     def adopt(self, env: VecEnv) -> VecEnv:
@@ -51,19 +55,30 @@ class EnvRecord:
         """
         if env is self._adopted:
             return env
-        env, before = self._with_statistics(env), self._single_wrappers()
+        env, (task, wrappers) = self._with_statistics(env), self._summary()
         self.env_id, module, self.env_kwargs, self.layers = describe_vector(env)
-        if self._single_wrappers() != before:
-            self.env_wrapper = None  # it describes the earlier environment
+        if self._summary() != (task, wrappers):  # these describe the earlier environment
+            self.traces, self.env_wrapper = [], self.env_wrapper if self._summary()[1] == wrappers else None
         self.gym_packages = [] if module in (None, "__main__", "__mp_main__") else [str(module)]
         self.is_exact, self._adopted = True, env
         return env
 
-    def _single_wrappers(self) -> str:
-        return repr([(x.name, encode_all(x.arguments)) for x in self.layers if x.kind != "vector"])
+    def watch_next_reset(self, env: VecEnv) -> None:
+        """Keep a trace of the steps that follow, which changes nothing about them."""
+        generator = (ask(env, _generator) or [None])[0]
+        if generator is None or (inner := env.unwrapped)._options[0]:
+            return
+        statistics = [(layer.name, layer.numbers) for layer in self.layers if layer.kind != "vector"]
+        first = [trace for trace in self.traces[:1] if len(trace.rows)]
+        self.traces, self.checked = [*first, Trace(inner._seeds[0], generator, statistics)], set()
+        Recorder(inner, self.traces[-1])
+
+    def _summary(self) -> tuple[str, str]:
+        singles = [(x.name, encode_all(x.arguments)) for x in self.layers if x.kind != "vector"]
+        return repr((self.env_id, encode_all(self.env_kwargs))), repr(singles)
 
     def _with_statistics(self, env: VecEnv) -> VecEnv:
-        learned = [Layer(x.name, x.kind, x.arguments, x.numbers) for x in self.layers if _counts(x.numbers)]
+        learned = [replace(x, saved_numbers=x.numbers, wrapper=None) for x in self.layers if _counts(x.numbers)]
         found = describe_vector(env).layers if learned else []
         for layer in learned:
             if any(x.short_name == layer.short_name or (_normalizes(x) and _normalizes(layer)) for x in found):
@@ -76,8 +91,8 @@ class EnvRecord:
                     "lacks that wrapper. Add it, and it gets the saved statistics. Or use sb3_banana.make_env(model)."
                 )
         if learned:
-            _fill_statistics(learned, env)
-            ask(env, partial(_fill_statistics, learned))
+            fill_statistics(learned, env)
+            ask(env, partial(fill_statistics, learned))
         return env
 
     @property
@@ -119,12 +134,15 @@ class EnvRecord:
 
     def to_saved(self) -> dict[str, Any]:
         """The record's keys for a zip, as JSON data. The statistics are those of this moment."""
-        layers = [[x.name, x.kind, encode_all(x.arguments), encode("", x.numbers, False)] for x in self.layers]
+        layers = [
+            [x.name, x.kind, encode_all(x.arguments), encode("", x.numbers, False), x.is_named] for x in self.layers
+        ]
+        details = {"layers": layers, "gym_packages": self.gym_packages, "is_exact": self.is_exact}
         return {
             "env_id": self.env_id,
             "env_kwargs": encode_all(self.env_kwargs),
             "env_wrapper": encode("env_wrapper", self.env_wrapper),
-            "env_details": {"layers": layers, "gym_packages": self.gym_packages, "is_exact": self.is_exact},
+            "env_details": details | {"traces": encode("", list(map(vars, self.traces)), False)},
             "frame_stack": self.frame_stack,  # these two repeat a part of the details, for whoever reads the zip
             "normalization": self.normalization,
         }
@@ -136,7 +154,8 @@ class EnvRecord:
         self.env_id, self.env_kwargs = saved.get("env_id"), decode_all(saved.get("env_kwargs"))
         self.env_wrapper = decode("env_wrapper", saved.get("env_wrapper"))
         if details := saved.get("env_details"):
-            self.layers = [Layer(name, kind, decode_all(x), decode("", y)) for name, kind, x, y in details["layers"]]
+            self.layers = [Layer(x[0], x[1], decode_all(x[2]), decode("", x[3]), *x[4:5]) for x in details["layers"]]
+            self.traces = [Trace(**fields) for fields in decode("", details.get("traces", []))]
             self.gym_packages, self.is_exact = details["gym_packages"], details["is_exact"]
             return
         self.layers, self.is_exact = _earlier_layers(saved, attributes.get("num_timesteps") or 1), False
@@ -172,12 +191,27 @@ def _counts(numbers: Numbers) -> list[float]:
     return [value for path, value in numbers.items() if len(path) > 1 and path[-1] == "count"]
 
 
-def _fill_statistics(learned: list[Layer], env: gym.Env | VecEnv) -> None:
+def _generator(env: gym.Env) -> Any:
+    """The state of the task's random generator. None for a real player, which cannot be replayed."""
+    task: Any = env.unwrapped
+    is_real_player = hasattr(task, "machine_options") and task.backend != "simulator"
+    return None if is_real_player else task.np_random.bit_generator.state
+
+
+def paired(layers: list[Layer], env: gym.Env | VecEnv) -> Iterator[tuple[Layer, Any]]:
+    """Each of the ``layers`` that ``env`` has, with its wrapper there."""
+    left = list(wrappers_of(env))[::-1]
+    for layer in layers:
+        if wrapper := next((x for x in left if type(x).__name__ == layer.short_name), None):
+            left.remove(wrapper)
+            yield layer, wrapper
+
+
+def fill_statistics(learned: list[Layer], env: gym.Env | VecEnv) -> None:
     """Statistics that have seen values are the user's own choice, and stay."""
-    for own in map(Layer.of, wrappers_of(env)):
-        for layer in learned:
-            if own.short_name == layer.short_name and all(count < 1 for count in _counts(own.numbers)):
-                layer.restore(own.wrapper, only_statistics=True)
+    for layer, wrapper in paired(learned, env):
+        if all(count < 1 for count in _counts(Layer("", wrapper=wrapper).numbers)):
+            layer.restore(wrapper, only_statistics=True)
 
 
 def describe_space(space: gym.Space) -> str:

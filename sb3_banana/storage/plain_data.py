@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from gymnasium import Space
+from gymnasium import Env, Space
 
-from sb3_banana.checks import import_advice
+from sb3_banana.checks import import_advice, searching
 from sb3_banana.storage.secrets import is_secret, masked
 from sb3_banana.storage.unpickling import unpickle_attribute
 
@@ -123,6 +123,10 @@ def usable(value: Any, what: str, advice: str, trust: bool) -> Any:
     if not trust:
         raise ValueError(f"{what} is not plain data, and loading it could run any code. {TRUST_ADVICE} {advice}")
     try:
-        return pickle.loads(base64.b64decode(value.text))
+        with searching(own_folders=True):
+            value = pickle.loads(base64.b64decode(value.text))
     except (ImportError, AttributeError) as error:
         raise ValueError(f"{what} cannot be imported ({error}). {import_advice(error)}") from error
+    if isinstance(getattr(value, "__self__", None), Env):  # as earlier releases saved ActionMasker's method
+        raise ValueError(f"{what} is a method of a frozen copy of the environment. {advice}")
+    return value

@@ -6,33 +6,38 @@ import json
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.save_util import json_to_data
+from stable_baselines3.common.save_util import data_to_json, json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_banana.checks import arguments_of, class_by_name, import_advice, refuse_unknown
+from sb3_banana.checks import algorithms, arguments_of, class_by_name, import_advice, refuse_unknown
 from sb3_banana.files import atomic_write
 from sb3_banana.storage.env_record import RECORDED_ATTRIBUTES, check_spaces
 from sb3_banana.storage.upgrades import upgrades_for
 from sb3_banana.storage.vector import env_attribute
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A subclass that overrides only these learns in its own way, but plays as our class does with the same weights.
 _LEARNING_METHODS = {
     *("__init__", "learn", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "train", "_sample"),
     *("_penalize_gaps", "_loss", "_optimize", "_update_target", "_update_priorities", "_record_values"),
 }
 
+T = TypeVar("T")
+_MARKED: list[Any] = []
 File = str | Path | io.BufferedIOBase
 Settings = dict[str, Any]
+Names = Iterable[str] | None
 
 # Writing
 
@@ -53,11 +58,54 @@ def model_writer(path: File) -> Iterator[io.BytesIO]:
         file.write(archive.getbuffer())
 
 
+def make_savable(model: BaseAlgorithm, exclude: Names = None, include: Names = None) -> None:
+    """Prepare a shallow copy of a model for SB3's ``save``, so that no attribute of a subclass can lose a run."""
+    attributes, (state_dicts, variables) = vars(model), model._get_torch_save_params()
+    skipped = {*(exclude or ()), *model._excluded_save_params()}.difference(include or ())
+    for name in attributes.keys() - skipped - {name.partition(".")[0] for name in state_dicts + variables}:
+        if isinstance(attributes[name], dict) and not all(isinstance(key, str) for key in attributes[name]):
+            attributes[name] = _Whole(attributes[name])
+        try:
+            data_to_json({name: attributes[name]})
+        except Exception as error:  # pickling runs the value's own code, which may raise anything
+            problem = f"The model's attribute {name} cannot be saved ({error})"
+            if name in ("policy_class", "policy_kwargs"):
+                raise ValueError(f"{problem}, and without it the network could not be loaded.") from error
+            warnings.warn(f"{problem}, so it is left out. Name it in _excluded_save_params().", stacklevel=3)
+            del attributes[name]
+
+
+def try_saving(model: BaseAlgorithm) -> None:
+    """Say before a run, and not after it, what cannot be saved."""
+    try:
+        make_savable(copy(model))
+    except ValueError as error:  # the model may never be saved, so it still learns
+        warnings.warn(str(error), stacklevel=4)
+
+
+@dataclass(slots=True)
+class _Whole:
+    """Gets a dict pickled. SB3 would turn its keys into text, or fail on them."""
+
+    value: dict[Any, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy, (self.value,)
+
+
+def with_copies(cls: type[T]) -> type[T]:
+    """Marks ``DoubleDQN``. The class in a user's copy of its file has this mark too, and counts as a subclass."""
+    if _MARKED:
+        _MARKED[0].register(cls)
+    _MARKED.append(cls)
+    return cls
+
+
 def header(cls: type) -> Settings:
     """What every zip says of itself: its format, and the class that wrote it."""
-    ours = _our_ancestor(cls)
-    methods = {name for name in dir(ours) if hasattr(inspect.getattr_static(ours, name), "__get__")}
-    overridden = {name for name in methods if inspect.getattr_static(cls, name) != inspect.getattr_static(ours, name)}
+    ours, find = _our_ancestor(cls), inspect.getattr_static
+    methods = {name for name in dir(ours) if hasattr(find(ours, name), "__get__")}
+    overridden = {name for name in methods if find(cls, name, None) != find(ours, name)}
     return {
         "format_version": FORMAT_VERSION,
         "algorithm": ours.__name__,
@@ -68,8 +116,9 @@ def header(cls: type) -> Settings:
 
 
 def _our_ancestor(cls: type) -> type:
-    """``DoubleDQN`` or ``Rainbow``, whichever ``cls`` is or extends."""
-    return next(base for base in cls.__mro__ if base.__module__.startswith("sb3_banana."))
+    """``DoubleDQN`` or ``Rainbow``, whichever ``cls`` is, extends or is a copy of."""
+    ours = algorithms()
+    return ours["rainbow" if issubclass(cls, ours["rainbow"]) else "ddqn"]
 
 
 # Reading
@@ -171,7 +220,7 @@ def _check_algorithm(path: File, settings: Settings, replaced: Settings, expecte
         raise ValueError(f"{path} does not hold a {expected} model. Load it with {saved}.load, or its --algo in Zoo.")
 
 
-def recorded_class(path: File, name: str | None, cls: type) -> Any:
+def recorded_class(path: File, name: str | None, cls: type, trust: bool = True) -> Any:
     """The subclass of ``cls`` that saved the zip under this name. A user's own ``cls`` may stand in for it."""
     if name is None:
         return cls
@@ -180,7 +229,7 @@ def recorded_class(path: File, name: str | None, cls: type) -> Any:
             return class_by_name("algorithm_class", name, cls)
         return cls
     try:
-        return class_by_name("algorithm_class", name, cls)
+        return class_by_name("algorithm_class", name, cls, trust)
     except ValueError as error:
         short = str(name).rpartition(".")[2]
         is_local = str(name).startswith("__main__.") or "<locals>" in str(name)

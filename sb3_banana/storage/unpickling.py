@@ -6,8 +6,11 @@ below. Any other name is kept as text, and is imported afterward only where a cl
 
 import base64
 import io
+import pathlib
 import pickle
-from collections import OrderedDict, deque
+import sys
+from collections import Counter, OrderedDict, deque
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,6 +26,9 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_banana.checks import class_by_name
+
+if sys.version_info < (3, 13):  # that release pickles a Path under this name, which trusted loads must find too
+    sys.modules.setdefault("pathlib._local", pathlib)
 
 # The kind of class that may be named under each key, and anywhere below it.
 _KINDS: dict[str, type] = {
@@ -67,12 +73,13 @@ def _plain_dtype(code: str, *flags: bool) -> np.dtype:
     return np.dtype(code, copy=True)  # the pickle goes on to set its state
 
 
-_CLASSES = (
+_CLASSES: tuple[Any, ...] = (
     *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple, spaces.Text),
-    *(OrderedDict, deque, range, complex, type(Path()), TrainFreq, TrainFrequencyUnit, VecNormalize, RunningMeanStd),
+    *(Counter, OrderedDict, deque, range, complex, copy, TrainFreq, TrainFrequencyUnit, VecNormalize, RunningMeanStd),
     *(np.float16, np.float32, np.float64, np.int8, np.int16, np.int32, np.int64, np.uint8, np.bool_),
 )
 _LISTED: dict[str, Any] = {f"{cls.__module__}.{cls.__name__}": cls for cls in _CLASSES} | {
+    **dict.fromkeys(("pathlib.PosixPath", "pathlib.WindowsPath"), Path),
     "numpy.dtype": _plain_dtype,
     "numpy.ndarray": None,  # only ever an argument of the next. Called, it could read any bytes as pointers.
     "numpy._core.multiarray._reconstruct": lambda *_: np.empty(0),
@@ -102,8 +109,9 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(("numpy.random.", "gym.utils.seeding")):
             return _FreshGenerator
-        # NumPy 1 and the old gym have the same classes under other names.
+        # NumPy 1, the old gym and Python 3.13 have the same classes under other names.
         today = module.replace("numpy.core.", "numpy._core.").replace("gym.spaces.", "gymnasium.spaces.")
+        today = today.replace("pathlib._local", "pathlib")
         if f"{today}.{name}" in _LISTED:
             return _LISTED[f"{today}.{name}"]
         self._unlisted.append(_Unlisted(f"{module}.{name}"))
@@ -132,9 +140,9 @@ class _Unpickler(pickle.Unpickler):
             return value
         self._unlisted = [other for other in self._unlisted if other is not value]
         try:
-            return class_by_name("class", value.name, kind)
+            return class_by_name("class", value.name, kind, trust=False)
         except ValueError as error:
-            is_missing = error.__cause__ is not None  # which no trust would mend
+            is_missing = error.__cause__ is not None  # and the message says how to name its module
             raise (ValueError if is_missing else StoredCodeError)(f"{self._what} cannot be loaded. {error}") from error
 
     def _refuse_unlisted(self) -> None:

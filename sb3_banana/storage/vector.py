@@ -16,7 +16,7 @@ T = TypeVar("T")
 def wrappers_of(env: gym.Env | VecEnv) -> Iterator[Any]:
     """The wrappers of an environment, or the ``VecEnvWrapper`` objects of a ``VecEnv``, from the outside in."""
     while isinstance(env, gym.Wrapper | VecEnvWrapper):
-        yield env
+        yield from wrappers_of(env.vector) if isinstance(env, VectorWrapped) else [env]
         env = env.env if isinstance(env, gym.Wrapper) else env.venv
 
 
@@ -30,28 +30,24 @@ def ask(env: VecEnv, question: Callable[[gym.Env], T]) -> list[T] | None:
         if isinstance(inner, DummyVecEnv):
             return [question(single) for single in inner.envs]
         if isinstance(inner, SubprocVecEnv) and not inner.waiting:
-            inner.set_attr("_sb3_banana_message", cloudpickle.dumps(question))
-            if all(inner.env_is_wrapped(_Courier)):
-                return [cloudpickle.loads(answer) for answer in inner.get_attr("_sb3_banana_message")]
+            inner.set_attr("_sb3_banana_prepare", _prepare_worker)
+            inner.env_method("_sb3_banana_prepare")
+            return list(map(cloudpickle.loads, inner.env_method("_sb3_banana_answer", cloudpickle.dumps(question))))
     return None
 
 
-class _Answering(type):
-    """A worker dies of any error, and of any value that ``pickle`` cannot send, such as a lambda in a ``spec``.
+def _prepare_worker() -> None:
+    """Gives the environments in a worker process the method through which ``ask`` reaches them.
 
-    So a question has to be answered inside the worker, under a guard. ``env_is_wrapped`` is the one call that hands
-    our code the environment there: it runs ``isinstance(env, _Courier)``, which comes here.
+    ``get_attr`` will not do: a worker dies of any value that ``pickle`` cannot send, such as a lambda in a ``spec``.
     """
 
-    def __instancecheck__(cls, env: Any) -> bool:
-        question, env._sb3_banana_message = vars(env).get("_sb3_banana_message"), None
+    def answer(env: gym.Env, question: bytes) -> bytes:
         with suppress(Exception):
-            env._sb3_banana_message = cloudpickle.dumps(cloudpickle.loads(question)(env))
-        return True
+            return cloudpickle.dumps(cloudpickle.loads(question)(env))
+        return b""
 
-
-class _Courier(gym.Wrapper, metaclass=_Answering):
-    pass
+    gym.Env._sb3_banana_answer = answer  # type: ignore[attr-defined]
 
 
 def env_attribute(env: VecEnv, name: str, is_needed: bool = False) -> Any:

@@ -11,7 +11,8 @@ from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.entries.builder import scale_rewards_with_own_gamma
 from sb3_banana.entries.config import ZOO_KEYS, merge, setting_names
 from sb3_banana.entries.parsing import Entry, with_objects
-from sb3_banana.storage.env_record import READABLE, RECORDED_ATTRIBUTES, EnvRecord
+from sb3_banana.storage.env_record import NORMALIZER, RECORDED_ATTRIBUTES, STACK, EnvRecord
+from sb3_banana.storage.layers import READABLE
 from sb3_banana.storage.plain_data import Missing, is_same_as_json, usable
 from sb3_banana.storage.saving import is_pickled, read_settings, unpickle
 from sb3_banana.storage.secrets import is_masked, masked
@@ -106,7 +107,7 @@ class SavedRun:
 
     def _check_wrappers(self, entry: Entry) -> None:
         """A script's wrappers are in the zip, but Zoo builds only those that the entry names."""
-        own = [x for x in self.record.layers if x.short_name not in ("VecNormalize", "VecFrameStack", READABLE)]
+        own = [layer for layer in self.record.layers if layer.name not in (NORMALIZER, STACK, READABLE)]
         for key, kinds in (("env_wrapper", ("reward", "other")), ("vec_env_wrapper", ("vector",))):
             if (names := [x.name for x in own if x.kind in kinds]) and not (self.config or key in entry):
                 raise ValueError(

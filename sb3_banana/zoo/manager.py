@@ -33,9 +33,8 @@ from sb3_banana.entries.builder import (
 )
 from sb3_banana.entries.parsing import Entry, parse_switches, parse_values, with_objects
 from sb3_banana.entries.progress import Progress
-from sb3_banana.spaces.observations import ReadableObservation
 from sb3_banana.spaces.vec_env import LeanVecEnv
-from sb3_banana.storage.layers import wrap_as_declared
+from sb3_banana.storage.layers import READABLE, wrap_as_declared
 from sb3_banana.storage.secrets import masked
 from sb3_banana.storage.vector import env_attribute
 from sb3_banana.suites import find_spec
@@ -162,9 +161,9 @@ class Manager(exp_manager.ExperimentManager):
         facts |= {"env_kwargs": self.env_kwargs or None, "own_code": fingerprint_own_code()}
         self.args = Namespace(**masked(vars(self.args) | facts))
         if arguments := env_attribute(env, "readable_arguments"):  # Zoo's other scripts know only config.yml's wrappers
-            own, name = entry.get("env_wrapper") or [], f"{ReadableObservation.__module__}.ReadableObservation"
+            own = entry.get("env_wrapper") or []
             if "ReadableObservation" not in str(own):
-                entry["env_wrapper"] = [*(own if isinstance(own, list) else [own]), {name: arguments}]
+                entry["env_wrapper"] = [*(own if isinstance(own, list) else [own]), {READABLE: arguments}]
         self._save_config(masked(entry))
         return model, masked(entry)
 

@@ -154,7 +154,7 @@ def test_a_class_that_cannot_be_imported_is_named_with_the_fix(tmp_path, monkeyp
         with pytest.raises(ValueError, match=r"'Mine'.*PYTHONPATH"):
             load_model(tmp_path / "model")
     message = cli("evaluate", tmp_path / "model").stderr
-    assert "'my_layers'" in message and "from its folder" in message
+    assert "'my_layers'" in message and "--gym-packages my_layers" in message
 
 
 def test_a_wrapper_that_cannot_be_imported_is_named_with_the_fix():

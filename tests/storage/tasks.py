@@ -6,6 +6,7 @@ from enum import Enum
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils import RecordConstructorArgs as Declared
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from sb3_banana import DoubleDQN
@@ -57,7 +58,33 @@ class Shelves(gym.Env):
         return self.reset()[0], 100.0 * action, False, False, {}
 
 
-for name, entry_point, limit in [("Echo", Echo, 12), ("Endless", Echo, None), ("Shelves", Shelves, 8)]:
+class Road(gym.Env):
+    """Is configured after ``gym.make``, as highway-env is. It shows numbers or a picture, and may have masks."""
+
+    metadata, render, action_space = Echo.metadata, Echo.render, spaces.Discrete(2)
+
+    def __init__(self, render_mode=None, shape=(3,), lanes=3, has_masks=False):
+        self.render_mode, self.lanes = render_mode, lanes
+        self.observation_space = spaces.Box(0, 255, shape, np.uint8 if len(shape) == 3 else np.float32)
+        if has_masks:
+            self.action_masks = lambda: [True, self.lane > 0]
+
+    def configure(self, config):
+        self.lanes = config["lanes_count"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.lane = int(self.np_random.integers(self.lanes))
+        view = np.zeros(self.observation_space.shape, self.observation_space.dtype)
+        view.flat[self.lane :: 3] = 255
+        return view, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), False, False, {}
+
+
+TASKS = [("Echo", Echo, 12), ("Endless", Echo, None), ("Shelves", Shelves, 8), ("Road", Road, 8)]
+for name, entry_point, limit in TASKS:
     gym.register(f"{name}-v0", entry_point, max_episode_steps=limit)
 
 
@@ -71,8 +98,9 @@ class Config:
     api_key: str | None = None
 
 
-class Skip(gym.Wrapper):
+class Skip(gym.Wrapper, Declared):
     def __init__(self, env, skip=2):
+        Declared.__init__(self, skip=skip)
         super().__init__(env)
         self._skip = skip
 
@@ -86,8 +114,9 @@ class Skip(gym.Wrapper):
         return observation, total, terminated, truncated, info
 
 
-class Times(gym.RewardWrapper):
+class Times(gym.RewardWrapper, Declared):
     def __init__(self, env, factor):
+        Declared.__init__(self, factor=factor)
         super().__init__(env)
         self.factor = factor
 
@@ -95,28 +124,42 @@ class Times(gym.RewardWrapper):
         return reward * self.factor
 
 
-class Shifted(gym.ObservationWrapper):
+class Shifted(gym.ObservationWrapper, Declared):
     """Draws its shift when it is made."""
 
     def __init__(self, env, scale):
+        Declared.__init__(self, scale=scale)
         super().__init__(env)
-        self.scale, self.shift = scale, [np.random.default_rng().normal()]
+        self.scale, self.shift = scale, [100 * np.random.default_rng().normal()]
 
     def observation(self, observation):
         return np.float32(observation * self.scale + self.shift)
 
 
+class Centred(gym.ObservationWrapper):
+    """Subtracts a running mean, which starts as None."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.mean = None
+
+    def observation(self, observation):
+        self.mean = observation if self.mean is None else 0.9 * self.mean + 0.1 * observation
+        return observation - self.mean
+
+
 class Forgetful(gym.ObservationWrapper):
-    """Keeps no trace of its argument."""
+    """Does not declare its argument."""
 
     def __init__(self, env, power=1):
         super().__init__(env)
         self.observation = lambda observation: observation**power
 
 
-class VecTimes(VecEnvWrapper):
+class VecTimes(VecEnvWrapper, Declared):
     def __init__(self, venv, factor):
         super().__init__(venv)
+        Declared.__init__(self, factor=factor)
         self.factor = factor
 
     def reset(self):

@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from sb3_banana import DoubleDQN, RawAgent, evaluate, make_env, make_model, record_video
 from sb3_banana.agents.models import q_values
+from sb3_banana.storage.plain_data import encode
 from tests.analysis.samples import cli, small_model, write_run
 from tests.storage.tasks import Config, Echo, Forgetful, Times
 
@@ -104,7 +105,7 @@ def test_a_time_limit_stays_above_a_frame_skip(zoo):
 def test_a_wrapper_that_cannot_be_rebuilt_leaves_two_ways_to_play():
     env = Forgetful(gym.make("Echo-v0", render_mode="rgb_array"), 3)
     model = saved(env)
-    with pytest.raises(ValueError, match=r"power of the wrapper Forgetful.*env_wrapper.*env=\.\.\."):
+    with pytest.raises(ValueError, match=r"Forgetful.*argument power.*env_wrapper.*env=\.\.\."):
         evaluate("model.zip")
     own = evaluate("model.zip", 2, env=env)
     assert len(record_video("model.zip", "a.gif", env=env)) == 1
@@ -125,13 +126,29 @@ class Composite(gym.Wrapper):
         super().__init__(Times(env, 2))
 
 
-@pytest.mark.parametrize(
-    ("wrap", "reason"), [(lambda env: Reversing(env, "ab"), "changes its argument order"), (Composite, "adds other")]
-)
-def test_a_wrapper_that_would_come_out_differently_is_refused(wrap, reason):
-    saved(wrap(gym.make("Echo-v0")))
-    with pytest.raises(ValueError, match=reason):
+def test_a_wrapper_that_adds_others_is_refused_unless_an_entry_names_it():
+    saved(Composite(gym.make("Echo-v0")))
+    with pytest.raises(ValueError, match="adds other"):
         make_env("model.zip")
+    make_model("Echo-v0", env_wrapper=f"{__name__}.Composite", buffer_size=100).learn(8).save("model.zip")
+    assert str(make_env("model.zip")).count("Times") == 1
+
+
+def test_the_last_releases_zip_gets_the_arguments_and_numbers_that_it_read_from_attributes():
+    def layers(*layer):
+        rewrite(env_details={"layers": [layer], "gym_packages": [], "is_exact": True})
+
+    saved("Echo-v0")
+    layers(f"{TASKS}.Shifted", "other", {"scale": 0}, encode("", {("shift",): [7.0]}))
+    assert make_env("model.zip").reset()[0].tolist() == [7, 7, 7]
+    layers(f"{TASKS}.Centred", "other", {}, encode("", {("mean",): np.ones(3)}))
+    assert make_env("model.zip").mean.tolist() == [1, 1, 1]
+    layers(f"{__name__}.Reversing", "other", {"order": "ba"}, {})
+    with pytest.raises(ValueError, match="changes its argument order"):
+        make_env("model.zip")
+    layers("sb3_contrib.common.wrappers.ActionMasker", "other", {"action_mask_fn": encode("", Echo().render)}, {})
+    with pytest.raises(ValueError, match="frozen copy"):
+        make_env("model.zip", trust=True)
 
 
 def test_environments_that_differ_are_not_taken_for_the_first():
@@ -206,7 +223,8 @@ def test_evaluate_finds_the_runs_packages_and_follows_its_options(zoo, monkeypat
     expected = [evaluate(path, 2, env=gym.make("Mine-v0", goal=(0, 3), pay=pay)).scores for pay in (2, "much")]
     assert expected[0] != expected[1]
     forget()
-    assert scores("logs")["scores"] == expected[0]
+    assert "--gym-packages" in cli("evaluate", "logs").stderr and "my_tasks" not in sys.modules
+    assert scores("logs", "--trust")["scores"] == expected[0]
     forget()
     assert "--gym-packages" in cli("evaluate", path.rename("alone.zip")).stderr
     flags = ["--env-kwargs", "goal:(0,3)", "pay:much", "--gym-packages", "my_tasks"]
@@ -285,7 +303,7 @@ def test_what_a_file_names_as_a_wrapper_is_called_only_if_it_is_one(where):
 def test_the_commands_run_a_stored_function_only_with_trust():
     saved(wrappers.TransformReward(gym.make("Echo-v0"), lambda reward: 0.0))
     for command in (["evaluate", "model.zip", "-n", 1], ["watch", "model.zip", "-o", "a.gif"]):
-        assert "func of the wrapper TransformReward" in cli(*command).stderr
+        assert "TransformReward, which cannot be rebuilt. Its argument func" in cli(*command).stderr
         assert cli(*command, "--trust").exit_code == 0
     assert evaluate("model.zip", 1, trust=True).mean == evaluate(DoubleDQN.load("model.zip"), 1).mean != 0
 
@@ -318,7 +336,7 @@ def test_zoo_continues_a_scripts_zip_on_its_own_task_or_says_what_it_needs(zoo):
     with pytest.raises((ValueError, SystemExit), match="--env-kwargs api_key:VALUE"):
         zoo(*command)
     command += ["--env-kwargs", "api_key:'hunter2'"]
-    with pytest.raises((ValueError, SystemExit), match=r"behind tests\.records\.tasks\.Times"):
+    with pytest.raises((ValueError, SystemExit), match=r"behind tests\.storage\.tasks\.Times"):
         zoo(*command)
     zoo(*command, "-params", f"env_wrapper:{[{f'{TASKS}.Times': {'factor': 2}}]}")
-    assert make_env("logs", api_key="new").unwrapped.options == {"goal": (0, 3), "api_key": "new"}
+    assert make_env("logs", api_key="hunter2").unwrapped.options == {"goal": (0, 3), "api_key": "hunter2"}

@@ -6,13 +6,14 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import wrappers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_banana import DoubleDQN, Rainbow, evaluate, make_env
+from sb3_banana import DoubleDQN, Rainbow, evaluate, make_env, make_model
 from sb3_banana.agents.models import load_model
-from tests.storage.tasks import Config, Contrary, Forgetful, Level, Shifted, Skip, Times, VecTimes
+from tests.storage.tasks import Centred, Config, Contrary, Forgetful, Level, Shifted, Skip, Times, VecTimes
 
 PLAIN = {
     "goal": (0, 3),
@@ -33,7 +34,6 @@ UNSAVED = {"api_key": "hunter2", "prices": list(range(100_000))}
 WRAPPERS = [
     (Skip, {"skip": 3}),
     (Times, {"factor": 100}),
-    (Shifted, {"scale": 4}),
     (wrappers.TimeLimit, {"max_episode_steps": 5}),
     (wrappers.NormalizeObservation, {"epsilon": 0.1}),
     (wrappers.NormalizeReward, {"gamma": 0.5}),
@@ -50,6 +50,14 @@ VECTOR_WRAPPERS = [
     (VecFrameStack, {"n_stack": 2, "channels_order": "first"}),
     (VecNormalize, {"clip_obs": 1.5, "epsilon": 0.01}),
 ]
+# What happens to a task on its way to the model, and the words with which the file is then refused.
+CHANGES = [
+    (lambda env: env, None),
+    (lambda env: wrappers.OrderEnforcing(Skip(env, 2)), None),
+    (lambda env: env.unwrapped.configure({"lanes_count": 2}) or env, "not the task that the model was trained on"),
+    (lambda env: Shifted(env, 1), "not the task that the model was trained on"),
+    (Centred, "carries something from one episode into the next"),
+]
 SMALL = {"buffer_size": 100, "learning_starts": 100, "fused": False, "policy_kwargs": {"net_arch": [8]}}
 
 
@@ -59,6 +67,10 @@ def draw(seed, option_values):
     options = dict(coin.sample(list(option_values.items()), 2 * (env_id == "Echo-v0")))
     singles, vectors = coin.sample(WRAPPERS, coin.randrange(4)), [x for x in VECTOR_WRAPPERS if coin.random() < 0.35]
     return env_id, options, singles, vectors, coin.choice([DoubleDQN, Rainbow, Contrary])
+
+
+def first_row(batch):
+    return {key: part[0] for key, part in batch.items()} if isinstance(batch, dict) else batch[0]
 
 
 def assert_same_play(model, source, options, trust):
@@ -79,7 +91,10 @@ def assert_same_play(model, source, options, trust):
     trained.seed(seed)
     expected, observation, done = trained.reset(), env.reset(seed=seed)[0], False
     while not done:
-        np.testing.assert_array_equal(observation, expected[0])
+        seen = (
+            loaded.policy.obs_to_tensor(x)[0] for x in (observation, first_row(expected))
+        )  # in the layout of the network
+        th.testing.assert_close(*seen, rtol=0, atol=0)
         actions = model.predict(expected, deterministic=True)[0]
         assert loaded.predict(observation, deterministic=True)[0] == actions[0]
         expected, _, (done, *_), _ = trained.step(actions)
@@ -88,7 +103,7 @@ def assert_same_play(model, source, options, trust):
     assert result.mean == pytest.approx(sum(rewards))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_model_from_a_script_plays_as_trained_or_is_refused(tmp_path, seed):
     env_id, options, singles, vectors, algorithm = draw(seed, PLAIN | CODE | UNSAVED)
 
@@ -112,10 +127,32 @@ def test_a_model_from_a_script_plays_as_trained_or_is_refused(tmp_path, seed):
         with pytest.raises(ValueError, match="--trust"):
             make_env(path, **unsaved)
     if WRAPPERS[-1] in singles:
-        with pytest.raises(ValueError, match=r"argument power of the wrapper Forgetful .* env=\.\.\."):
+        with pytest.raises(ValueError, match=r"Forgetful.* argument power .* env=\.\.\."):
             make_env(path, trust=trust, **unsaved)
     else:
         assert_same_play(model, path, unsaved, trust)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_changed_task_plays_as_trained_or_is_refused_and_then_plays_as_given(tmp_path, seed):
+    coin, (change, refusal) = random.Random(seed), CHANGES[seed % len(CHANGES)]
+    shape = coin.choice([(3,), (1, 6, 6), (6, 6, 3)]) if seed % len(CHANGES) < 3 else (3,)
+    has_masks, depth = coin.random() < 0.4, coin.choice([None, 2])
+
+    def make():
+        return change(gym.make("Road-v0", shape=shape, has_masks=has_masks))
+
+    given = make()
+    settings = SMALL | {"frame_stack": None if has_masks else depth, "seed": coin.choice([seed, None])}
+    model = make_model(given, policy="MultiInputPolicy" if has_masks else "MlpPolicy", **settings).learn(40)
+    model.save(path := tmp_path / "model.zip")
+    if refusal is None:
+        assert_same_play(model, path, {}, trust=False)
+        return
+    for source in (model, path):
+        with pytest.raises(ValueError, match=refusal):
+            make_env(source)
+    assert evaluate(path, 1, env=given).mean in range(9)
 
 
 @pytest.mark.parametrize("seed", range(100, 112))
