@@ -1,10 +1,9 @@
 """Reading a plain list of scores, one for each episode, as people keep them."""
 
-import csv
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from io import StringIO
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,7 @@ def read_scores(path: Path, column: str | None = None) -> np.ndarray:
         raise ValueError(f"{path} is not valid JSON: {error}.") from error
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not text in UTF-8. Save it as UTF-8.") from error
-    except (ValueError, csv.Error, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from error
     is_obvious = _SCORE_NAME.fullmatch(name) or (name.isdigit() and list(table) != ["0"])
     if column is None and not is_obvious:  # the name may be a spoiled first score, or that of another quantity
@@ -80,8 +79,7 @@ def _refuse_decimal_commas(words: list[str], first_column: pd.Series) -> None:
 
 def _as_table(data: Any) -> pd.DataFrame:
     if isinstance(data, dict):
-        lists = dict(_lists_in(data))
-        table = pd.DataFrame(zip_longest(*lists.values(), fillvalue=""), columns=list(lists), dtype=object)
+        table = _lists_in(data)
     elif isinstance(data, pd.DataFrame) or (isinstance(data, list) and data and isinstance(data[0], dict)):
         table = pd.DataFrame(data)
     else:
@@ -92,13 +90,12 @@ def _as_table(data: Any) -> pd.DataFrame:
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="episode")).rename(columns=str)
 
 
-def _lists_in(data: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Each list, by its dotted keys. Single values, such as a seed or a learning rate, are passed over."""
-    for name, part in data.items():
-        if isinstance(part, dict) and not all(str(key).isdecimal() for key in part):
-            yield from _lists_in(part, f"{prefix}{name}.")
-        elif isinstance(part, list | dict):  # pandas writes a column as a dict by row number
-            yield f"{prefix}{name}", list(part.values() if isinstance(part, dict) else part)
+def _lists_in(data: dict[Any, Any]) -> pd.DataFrame:
+    """A column for each list, named by its dotted keys. Single values, such as a seed, are passed over."""
+    # pandas writes a column as a dict by row number.
+    numbered = {x: [*y.values()] for x, y in data.items() if isinstance(y, dict) and "".join(map(str, y)).isdecimal()}
+    lists = {name: part for name, (part,) in pd.json_normalize(data | numbered).items() if isinstance(part, list)}
+    return pd.DataFrame(zip_longest(*lists.values(), fillvalue=""), columns=list(lists), dtype=object)
 
 
 def _unnamed(table: pd.DataFrame) -> pd.DataFrame:
@@ -112,29 +109,26 @@ def _parse_text(text: str) -> pd.DataFrame:
     """The cells as text, by line number and column name."""
     if printed := re.fullmatch(r"\s*(?:\w+\s*[=:]\s*)?\[(.*)\]\s*", text, re.DOTALL):  # what print(scores) writes
         return _as_table(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", printed[1]).replace(",", " ").split())
-    rows = _split_lines(text.removeprefix("# "))  # np.savetxt puts this before the names
-    width = max(map(len, rows.values()), default=0)
-    if len(rows) * width > _MAX_CELLS:
-        raise ValueError(f"this table has more than the {_MAX_CELLS:,} cells that a list of scores may have.")
-    cells = [row + [""] * (width - len(row)) for row in rows.values()]
-    table = pd.DataFrame(cells, index=pd.Index(rows, name="line"), dtype=object)
-    table = table.loc[:, (table != "").any()]
-    header = _header_line(table)
-    if header is None:
+    cells = _cells(text.removeprefix("# "))  # np.savetxt puts this before the names
+    filled = cells.fillna("").ne("")
+    table = cells.fillna("").loc[filled.any(axis=1), filled.any()]
+    if (header := _header_line(table)) is None:
         return _unnamed(table)
-    if too_long := [line for line, row in rows.items() if line > header and any(row[len(rows[header]) :])]:
-        raise ValueError(f"line {too_long[0]} has more values than line {header} has names. Write decimals as 1.5.")
+    for line in cells.index[filled.loc[:, cells.loc[header].isna()].any(axis=1) & (cells.index > header)]:
+        raise ValueError(f"line {line} has more values than line {header} has names. Write decimals as 1.5.")
     names = [name or f"column {number}" for number, name in enumerate(table.loc[header], 1)]
     return table.loc[header + 1 :].set_axis(names, axis=1)
 
 
-def _split_lines(text: str) -> dict[int, list[str]]:
-    """The cells of each line that is not blank. The last line shows the separator, since a title may hold any."""
-    last_line = text.rstrip().rpartition("\n")[2].strip(" ")
-    separator = next((mark for mark in ";\t, " if mark in last_line), ",")
-    reader = csv.reader((line.strip(" ") for line in text.split("\n")), delimiter=separator, skipinitialspace=True)
-    rows = ((line, [cell.strip() for cell in row]) for line, row in enumerate(reader, 1))
-    return {line: row for line, row in rows if any(row) or row == [""]}  # pandas writes a missing score as ""
+def _cells(text: str) -> pd.DataFrame:
+    """NaN past the end of a line. The last line shows the separator, since a title may hold any."""
+    lines = pd.Series(text.rstrip().split("\n")).str.strip(" ").replace('""', "nan")  # as pandas writes a missing score
+    separator = next((mark for mark in ";\t, " if mark in lines.iloc[-1]), ",")
+    if len(lines) * (width := lines.str.count(separator).max() + 1) > _MAX_CELLS:
+        raise ValueError(f"this table has more than the {_MAX_CELLS:,} cells that a list of scores may have.")
+    as_written = {"dtype": object, "keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
+    table = pd.read_csv(StringIO("\n".join(lines)), sep=separator, names=range(width), engine="python", **as_written)
+    return table.map(str.strip, na_action="ignore").set_axis(pd.RangeIndex(1, len(table) + 1, name="line"))
 
 
 def _header_line(table: pd.DataFrame) -> int | None:
@@ -176,7 +170,7 @@ def _is_mostly_numbers(column: pd.Series) -> bool:
 def _counts_episodes(column: pd.Series) -> bool:
     """Whether a column goes up by one. If its name says that it should, a jump would put scores in the wrong place."""
     numbers = _to_numbers(column)
-    jumps = numbers.index[1:][np.diff(numbers) != 1]
+    jumps = numbers.index[numbers.isna() | numbers.diff().fillna(1).ne(1)]
     is_named = bool(_EPISODE_NAME.fullmatch(str(column.name)))
     if is_named and len(jumps):
         problem = f"{column.name!r} does not go up by 1 (it is {str(column[jumps[0]])[:80]!r})"

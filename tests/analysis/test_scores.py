@@ -80,6 +80,7 @@ FAULTS = {
     "nan.txt": ("nan\n" + LINES, "line 1: expected a score"),
     "null.json": ("[1, null, 3]", "episode 2: expected a score"),
     "averages.csv": ("episode,score\n100,1.2\n200,4.5\n", "line 3: 'episode' does not go up by 1"),
+    "units.csv": ("episode,score\n#,points\n1,2\n2,3\n", "line 2: 'episode' does not go up by 1"),
     "total.csv": (CSV + "Total,21.75,\n", "line 7: 'episode' does not go up by 1"),
     "commas.csv": ("score\n1,5\n2,25\n", "line 2 has more values than line 1 has names"),
     "decimal-commas.txt": ("5,5\n7,2\n", r"'5,5' may be one score with a decimal comma.*write decimals as 5\.5"),
