@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sb3_banana.agents.importing.checkpoints import import_checkpoint
     from sb3_banana.agents.pretrained import load_pretrained
     from sb3_banana.agents.raw import RawAgent
-    from sb3_banana.analysis.evaluation import evaluate
+    from sb3_banana.analysis.evaluation import diagnose, evaluate
     from sb3_banana.analysis.plotting import plot
     from sb3_banana.analysis.recording import record_video
     from sb3_banana.ddqn import DoubleDQN
@@ -27,6 +27,7 @@ __all__ = [
     "Rainbow",
     "RawAgent",
     "ReadableObservation",
+    "diagnose",
     "evaluate",
     "import_checkpoint",
     "load_pretrained",
@@ -43,6 +44,7 @@ _HOMES = {
     "Rainbow": "sb3_banana.rainbow",
     "RawAgent": "sb3_banana.agents.raw",
     "ReadableObservation": "sb3_banana.spaces.observations",
+    "diagnose": "sb3_banana.analysis.evaluation",
     "evaluate": "sb3_banana.analysis.evaluation",
     "import_checkpoint": "sb3_banana.agents.importing.checkpoints",
     "load_pretrained": "sb3_banana.agents.pretrained",

@@ -153,30 +153,39 @@ def solving_episodes(runs: list[Run]) -> np.ndarray:
 def summarize(groups: Groups) -> list[dict[str, str]]:
     """A table row for each setting and environment. Intervals are 95% bootstrap intervals over its seeds."""
     environments = by_environment(groups)
+    are_scored = all(run.saved_score is not None for runs in groups.values() for run in runs)
     return [
-        ({"Environment": environment} if len(environments) > 1 else {}) | _summary_row(label, runs)
+        ({"Environment": environment} if len(environments) > 1 else {})
+        | {"Setting": label, "Seeds": str(len(runs))}
+        | (_saved_agents(runs) if are_scored else {})
+        | _training(runs)
         for environment, settings in environments.items()
         for label, runs in settings.items()
     ]
 
 
-def _summary_row(label: str, runs: list[Run]) -> dict[str, str]:
-    lengths = sorted({len(run.scores) for run in runs})
-    episodes, finals = solving_episodes(runs), [run.final_score for run in runs]
-    to_solve, final = _episode_text(float(np.median(episodes))), f"{np.mean(finals):.2f}"
-    if len(runs) > 1:
-        final += " ({:.2f} to {:.2f})".format(*bootstrap_interval(finals))
-        if np.isfinite(np.median(episodes)):
-            to_solve += " ({} to {})".format(*map(_episode_text, bootstrap_interval(episodes, np.median)))
+def _saved_agents(runs: list[Run]) -> dict[str, str]:
+    scores, threshold = np.array([run.saved_score for run in runs]), runs[0].threshold
+    solving = "-" if threshold is None else f"{(scores >= threshold).sum()} of {len(runs)}"
+    return {"Saved agent": _mean_text(scores), "Agents that solve": solving}
+
+
+def _training(runs: list[Run]) -> dict[str, str]:
+    lengths, episodes = sorted({len(run.scores) for run in runs}), solving_episodes(runs)
+    to_solve = _episode_text(float(np.median(episodes)))
+    if len(runs) > 1 and np.isfinite(np.median(episodes)):
+        to_solve += " ({} to {})".format(*map(_episode_text, bootstrap_interval(episodes, np.median)))
     has_goal = runs[0].threshold is not None
     return {
-        "Setting": label,
-        "Seeds": str(len(runs)),
         "Episodes": str(lengths[0]) if len(lengths) == 1 else f"{lengths[0]} to {lengths[-1]}",
         "Solved": f"{np.isfinite(episodes).sum()} of {len(runs)}" if has_goal else "-",
         "Episodes to solve": to_solve if has_goal else "-",
-        "Final score": final,
+        "Final score": _mean_text(np.array([run.final_score for run in runs])),
     }
+
+
+def _mean_text(scores: np.ndarray) -> str:
+    return f"{scores.mean():.2f}" + (" ({:.2f} to {:.2f})".format(*bootstrap_interval(scores)) * (len(scores) > 1))
 
 
 def _episode_text(episode: float) -> str:

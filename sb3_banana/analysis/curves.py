@@ -51,8 +51,8 @@ def read_curves(run: Run, kind: str, x: str = "steps") -> list[Curve]:
 
 
 def final_value(run: Run, kind: str) -> float | None:
-    """Where the curve ends. For ``"values"``, that is by how much the predicted value exceeds the return."""
-    if kind == "training":
-        return run.final_score
+    """The ``"saved"`` agent's score, or where a curve ends. For ``"values"``, the predicted value minus the return."""
+    if kind in ("saved", "training"):
+        return run.saved_score if kind == "saved" else run.final_score
     last = [float(curve.y[-1]) for curve in read_curves(run, kind)]
     return last[0] - sum(last[1:]) if last else None

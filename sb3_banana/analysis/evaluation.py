@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +18,8 @@ from sb3_banana.agents.pretrained import pretrained_names
 from sb3_banana.agents.run_folder import SweepFolder
 from sb3_banana.analysis.statistics import t_interval
 from sb3_banana.analysis.values import ValueRecorder, has_q_values
+from sb3_banana.analysis.verdict import FEWEST_EPISODES, WATCHED_EPISODES, Verdict, Watcher, judge, play_randomly
+from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.envs.banana import BananaEnv
 from sb3_banana.progress import showing_progress
 from sb3_banana.sim.world import World
@@ -40,6 +42,7 @@ class Evaluation:
     :param cut_episodes: How many episodes were cut off at ``max_steps``. Each counts with its score so far.
     :param predicted_value: With ``values=True``, the mean over all visited states of the highest Q-value.
     :param discounted_return: Likewise, the mean of the discounted return that followed those states.
+    :param verdict: With ``verdict=True``, what ``diagnose`` returns.
     """
 
     mean: float
@@ -58,6 +61,7 @@ class Evaluation:
     cut_episodes: int = 0
     predicted_value: float | None = None
     discounted_return: float | None = None
+    verdict: Verdict | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +84,7 @@ def evaluate(
     env: gym.Env | None = None,
     max_steps: int | None = None,
     values: bool = False,
+    verdict: bool = False,
     trust: bool = False,
     progress_bar: bool = False,
     env_kwargs: dict[str, Any] | None = None,
@@ -97,17 +102,30 @@ def evaluate(
     :param max_steps: Cuts each episode off. The default is 10,000 for an environment that has no time limit.
     :param trust: Whether a file may run code that is stored in it.
     :param values: Also compare the model's Q-values with the discounted returns that follow.
+    :param verdict: Also play at random, and judge the agent as ``diagnose`` does.
     :param env_kwargs: Options for the environment, such as ``executable``. Further keywords are added to them.
     """
-    episodes = checks.whole_number("episodes", episodes, 1, MAX_EPISODES)
+    episodes = checks.whole_number("episodes", episodes, FEWEST_EPISODES if verdict else 1, MAX_EPISODES)
     seed, epsilon = checks.whole_number("seed", seed, 0), checks.number("epsilon", epsilon, 0, 1)
     make = partial(open_env, own=env, env_id=env_id, given=(env_kwargs or {}) | options, to_evaluate=True)
-    score = partial(_evaluate_agent, episodes, seed, epsilon, make, env is None, max_steps, values, progress_bar)
+    score = partial(
+        _evaluate_agent, episodes, seed, epsilon, make, env is None, max_steps, values, verdict, progress_bar
+    )
     is_path = isinstance(model, str | Path) and model not in pretrained_names()
     folders = SweepFolder(Path(model)).finished_seeds() if is_path else {}  # type: ignore[arg-type]
     if len(folders) > 1:
         return _over_seeds({number: score(load_model(folder, trust=trust)) for number, folder in folders.items()})
     return score(load_model(next(iter(folders.values()), model), trust=trust))
+
+
+def diagnose(model: ModelSource, episodes: int = 100, **options: Any) -> Verdict:
+    """Say how an agent compares with random play and, if it falls short, why that may be.
+
+    The arguments are those of ``evaluate``.
+    """
+    if (verdict := evaluate(model, episodes, verdict=True, **options).verdict) is None:
+        raise ValueError(f"{model} is a sweep. Name one of its seeds.")
+    return verdict
 
 
 def _evaluate_agent(
@@ -118,12 +136,15 @@ def _evaluate_agent(
     can_make_many: bool,
     max_steps: int | None,
     values: bool,
+    verdict: bool,
     progress_bar: bool,
     agent: Agent,
 ) -> Evaluation:
     recorder = ValueRecorder(agent) if values and has_q_values(agent) else None
     if values and recorder is None:
         raise ValueError("Value estimates need a DQN-like SB3 model. An older zip must not use VecNormalize.")
+    is_trained_here = isinstance(agent, DoubleDQN) and agent.num_timesteps > 0  # the advice is about our settings
+    watcher = Watcher(cast(DoubleDQN, agent)) if verdict and is_trained_here and epsilon == 0 else None
     draws = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # players take 31 bits
     with ExitStack() as stack:
         first = stack.enter_context(make(agent))
@@ -139,22 +160,28 @@ def _evaluate_agent(
             stack.enter_context(one_thread())
         envs = [first, *(stack.enter_context(make(agent)) for _ in range(min(batch, count) - 1))]
         bar = stack.enter_context(showing_progress(count, "Evaluating", show=progress_bar))
-        begin = partial(Episode, max_steps=max_steps, watch=recorder and recorder.add)
         scores, bananas, cut = [], [], 0
         for start in range(0, count, batch):
-            playing = list(map(begin, envs, seeds[start : start + batch]))
+            playing = [
+                Episode(
+                    env, seeds[number], max_steps, _all_of(recorder, watcher if number < WATCHED_EPISODES else None)
+                )
+                for env, number in zip(envs, range(start, count), strict=False)
+            ]
             coins = list(map(np.random.default_rng, draws[start : start + batch]))
             list(play_together(agent, playing, epsilon, coins, batch))
             scores += [episode.score for episode in playing]
             bananas += [_bananas(episode) if backend else (None, None) for episode in playing]
             cut += sum(episode.is_cut for episode in playing)
             bar.update(len(playing))
+        random = play_randomly(first, seed, max_steps, can_reseed=None not in seeds) if verdict else []
     mean, is_another_task = float(np.mean(scores)), isinstance(base, BananaEnv) and not base.is_banana
     threshold = None if base.spec is None or is_another_task else base.spec.reward_threshold
+    solved = None if threshold is None else mean >= threshold
     return Evaluation(
         mean=mean,
         interval=t_interval(scores),
-        solved=None if threshold is None else mean >= threshold,
+        solved=solved,
         threshold=threshold,
         yellow=_mean(yellow for yellow, _ in bananas),
         blue=_mean(blue for _, blue in bananas),
@@ -166,8 +193,14 @@ def _evaluate_agent(
         episode_seeds=seeds,
         max_steps=max_steps,
         cut_episodes=cut,
+        verdict=judge(scores, solved, random, watcher) if verdict else None,
         **({} if recorder is None else vars(recorder.estimate())),
     )
+
+
+def _all_of(*watchers: ValueRecorder | Watcher | None) -> Callable[..., object] | None:
+    """An episode's ``watch``."""
+    return (lambda *step: [watcher.add(*step) for watcher in watchers if watcher]) if any(watchers) else None
 
 
 def _bananas(episode: Episode) -> tuple[int | None, int | None]:
@@ -187,6 +220,7 @@ def _over_seeds(runs: dict[int, Evaluation]) -> SweepEvaluation:
         "cut_episodes": sum(run.cut_episodes for run in runs.values()),
         "scores": [score for run in runs.values() for score in run.scores],
         "episode_seeds": first.episode_seeds * len(runs),
+        "verdict": None,
     }
     return SweepEvaluation(**(vars(first) | figures), runs=runs)
 

@@ -18,6 +18,7 @@ from sb3_banana.analysis.comparison import Groups, by_environment, differ_in_len
 from sb3_banana.analysis.curves import CURVES, X_AXES, Curve, positions, read_curves
 from sb3_banana.analysis.runs import Run
 from sb3_banana.analysis.statistics import bootstrap_interval
+from sb3_banana.analysis.table_files import Record
 from sb3_banana.checks import choice
 from sb3_banana.solving import WINDOW
 
@@ -43,18 +44,24 @@ class _NotebookFigure(Figure):
 
 @rc_context({"text.parse_math": False})  # a $ in a label is a dollar
 def plot_runs(
-    groups: Groups, title: str | None = None, *, curves: Sequence[str] = ("training",), x: str | None = None
+    groups: Groups,
+    title: str | None = None,
+    *,
+    curves: Sequence[str] = ("training",),
+    x: str | None = None,
+    pooled: Sequence[Record] = (),
 ) -> Figure:
     """Draw the 100-episode mean of each setting, the score that solves the task, and where each reaches it.
 
     :param groups: The runs of each setting, by label. Several runs become their mean, with a 95% bootstrap band.
     :param curves: Any of ``"training"``, ``"evaluation"`` and ``"values"``.
     :param x: ``"episodes"``, ``"steps"`` or ``"time"``. By default episodes for training curves alone, else steps.
+    :param pooled: The records of ``tables.compare`` for all tasks together, which get a panel at the bottom.
     """
     kinds = [choice("curves", kind, CURVES) for kind in curves or [""]]
     x = choice("x", x or ("episodes" if kinds == ["training"] else "steps"), X_AXES)
     drawing = _Drawing(by_environment(groups), kinds, x)
-    figure = drawing.make_figure()
+    figure = drawing.make_figure(pooled)
     _report_missing([run for runs in groups.values() for run in runs], kinds)
     if title is not None and len(drawing.environments) > 1:
         figure.suptitle(title)
@@ -84,20 +91,23 @@ class _Drawing:
         self.has_one_setting = len(labels) == 1
         self.marks: dict[str, Line2D] = {}  # the legend's entries for all but the settings' lines
 
-    def make_figure(self) -> Figure:
+    def make_figure(self, pooled: Sequence[Record]) -> Figure:
         columns = min(len(self.environments), _MAX_COLUMNS)
         rows = len(self.kinds) * math.ceil(len(self.environments) / columns)
-        height = (4.4 if rows == 1 else 0.8 + 3 * rows) + 0.2 * len(self.styles)
+        heights = [3.6 if rows == 1 else 3.0] * rows + [0.2 + 0.35 * len(pooled)] * bool(pooled)
+        height = 0.8 + sum(heights) + 0.2 * len(self.styles)
         figure = _NotebookFigure(figsize=(max(8, 4.8 * columns), height), dpi=150, layout="constrained")
-        grid = figure.add_gridspec(rows, columns)
+        panels = figure.add_gridspec(len(heights), columns, height_ratios=heights)
         for number, (environment, settings) in enumerate(self.environments.items()):
             top, column = number // columns * len(self.kinds), number % columns
-            first = figure.add_subplot(grid[top, column], title=self._title(environment, settings))
+            first = figure.add_subplot(panels[top, column], title=self._title(environment, settings))
             for row, kind in enumerate(self.kinds):
-                axes = figure.add_subplot(grid[top + row, column], sharex=first) if row else first
+                axes = figure.add_subplot(panels[top + row, column], sharex=first) if row else first
                 self._draw_panel(axes, kind, settings)
             axes.set_xlabel(X_AXES[self.x])
             self._format_x_axis(axes)
+        if pooled:
+            self._draw_pooled(figure.add_subplot(panels[-1, :]), pooled)
         self._draw_legend(figure)
         return figure
 
@@ -133,8 +143,22 @@ class _Drawing:
             self.marks["Predicted value"] = Line2D([], [], color=_GREY, linewidth=2)
             self.marks["Discounted return"] = Line2D([], [], color=_GREY, linewidth=2, linestyle=_RETURN_DASHES)
         elif (threshold := next(iter(settings.values()))[0].threshold) is not None:
-            name = f"Solved: {threshold:g}" if len(self.environments) == 1 else "Score that solves the task"
+            environment, *others = self.environments
+            name = "Score that solves the task" if others else f"Solves {environment}: {threshold:g}"
             self.marks[name] = axes.axhline(threshold, color=_GREY, linestyle="--", linewidth=1)
+
+    def _draw_pooled(self, axes: Axes, records: Sequence[Record]) -> None:
+        for row, record in enumerate(records):
+            color = self.styles[record["setting"]][1]
+            if record["iqm_low"] is not None:
+                axes.barh(row, record["iqm_high"] - record["iqm_low"], 0.6, record["iqm_low"], color=color, alpha=0.4)
+            axes.vlines(record["iqm"], row - 0.3, row + 0.3, color=color, linewidth=3)
+        axes.set_yticks(range(len(records)), [record["setting"] for record in records])
+        axes.set(title=f"All tasks: {records[0]['measure']}", ylim=(len(records) - 0.5, -0.5))
+        axes.set_xlabel("Interquartile mean of normalized scores (0 is poor, 1 is good), with its 95% interval")
+        axes.use_sticky_edges = False
+        axes.grid(axis="x", alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
 
     def _draw_scores(self, axes: Axes, runs: list[Run], color: Any) -> None:
         grid, scores = _on_one_grid([Curve(positions(run, self.x), run.scores) for run in runs])

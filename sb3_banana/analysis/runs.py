@@ -29,6 +29,8 @@ class Run:
     :param settings: What sets this run apart from others, except for its seed: its hyperparameters and back end.
     :param seconds: When each episode ended, from the start of the run.
     :param has_own_task: Whether a Unity player with another task stood in for the environment's own.
+    :param saved_score: The mean score of the final model's greedy episodes, if the run stored it.
+    :param random_score: Likewise, that of random play.
     """
 
     path: Path
@@ -40,6 +42,8 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)
     seconds: np.ndarray | None = None
     has_own_task: bool = False
+    saved_score: float | None = None
+    random_score: float | None = None
 
     @property
     def environment(self) -> str:
@@ -120,7 +124,16 @@ def read_run(path: str | Path, column: str | None = None) -> Run:
         seconds=episodes[:, 2]
         - min((float(header["t_start"]) for header in headers if header.get("t_start")), default=0),
         has_own_task=args.get("is_banana") is False,
+        **_read_final_score(folder.final_score),
     )
+
+
+def _read_final_score(path: Path) -> dict[str, float]:
+    try:
+        stored = json.loads(path.read_bytes()) if path.is_file() else {}
+        return {name: float(stored[name]) for name in ("saved_score", "random_score") if name in stored}
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error}. Delete it to go on without the run's saved score.") from error
 
 
 def _is_monitor(path: Path) -> bool:

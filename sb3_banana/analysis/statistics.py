@@ -1,6 +1,6 @@
 """95% intervals, and the interquartile mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import stats
 
 # With three seeds each, all of one setting beat all of an equal one in a tenth of the cases, by luck alone.
 MIN_SEEDS = 4
+ByTask = Sequence[np.ndarray]  # for each task, the scores of a setting's seeds
 
 
 def t_interval(values: ArrayLike) -> tuple[float, float] | None:
@@ -35,28 +36,38 @@ def bootstrap_interval(
     return float(low), float(high)
 
 
-def interquartile_mean(values: ArrayLike, axis: int = -1) -> Any:
-    """The mean without the lowest and the highest quarter, each rounded down (Agarwal et al. 2021)."""
-    return stats.trim_mean(values, 0.25, axis=axis)
+def pooled_iqm(scores: ByTask) -> Any:
+    """The mean of all runs but the lowest and the highest quarter, each rounded down (Agarwal et al. 2021)."""
+    return stats.trim_mean(np.concatenate(scores, axis=-1), 0.25, axis=-1)
 
 
-def difference_interval(values: ArrayLike, baseline: ArrayLike) -> tuple[float, float] | None:
-    """The interval for the interquartile mean of ``values`` minus that of ``baseline``, each resampled on its own.
+def iqm_interval(scores: ByTask) -> tuple[float, float] | None:
+    """The percentile interval of the stratified bootstrap, as in rliable. None if a task has a single seed."""
+    if min(map(len, scores)) < 2:
+        return None
+    return _percentiles(_resampled_iqms(scores, np.random.default_rng(0)), 0.025)
 
-    None if either has fewer than ``MIN_SEEDS``. The same values always give the same interval.
+
+def difference_interval(scores: ByTask, baseline: ByTask) -> tuple[float, float] | None:
+    """The interval for the IQM of ``scores`` minus that of ``baseline``, each resampled on its own.
+
+    None with fewer than ``MIN_SEEDS`` on one task, or than one less on each of several.
     """
-    samples = np.sort(values), np.sort(baseline)
-    sizes = [len(sample) for sample in samples]
-    if min(sizes) < MIN_SEEDS:
+    seeds = min(map(len, [*scores, *baseline]))
+    if seeds < MIN_SEEDS - (len(scores) > 1):
         return None
     # Resamples of a few seeds vary less than new seeds would. So the percentiles move outward by as much as Student's
     # interval is wider than a normal one: the "expanded percentile interval".
-    widened = np.sqrt(min(sizes) / (min(sizes) - 1)) * stats.t.ppf(0.975, 2 * min(sizes) - 2)
-    result = stats.bootstrap(
-        samples,
-        lambda first, second, axis: interquartile_mean(first, axis) - interquartile_mean(second, axis),
-        confidence_level=1 - 2 * stats.norm.sf(widened),
-        method="percentile",
-        random_state=0,
-    )
-    return float(result.confidence_interval.low), float(result.confidence_interval.high)
+    widened = np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.975, 2 * seeds - 2)
+    random = np.random.default_rng(0)
+    return _percentiles(_resampled_iqms(scores, random) - _resampled_iqms(baseline, random), stats.norm.sf(widened))
+
+
+def _resampled_iqms(scores: ByTask, random: np.random.Generator, resamples: int = 10_000) -> np.ndarray:
+    """Seeds are drawn within each task. They are sorted, so that their order cannot change an interval."""
+    return pooled_iqm([random.choice(np.sort(seeds), (resamples, len(seeds))) for seeds in scores])
+
+
+def _percentiles(draws: np.ndarray, tail: float) -> tuple[float, float]:
+    low, high = np.quantile(draws, [tail, 1 - tail])
+    return float(low), float(high)

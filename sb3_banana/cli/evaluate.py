@@ -1,7 +1,9 @@
 import json
 import sys
+import textwrap
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,8 +27,14 @@ if TYPE_CHECKING:
 @_options.env_options
 @click.option("--values", is_flag=True, help="Compare the Q-values with the discounted returns that follow.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result, with every score, as JSON.")
-def evaluate(source: str, activation: str | None, as_json: bool, **arguments: Any) -> None:
-    """Print an agent's mean score with a 95% interval, and whether it solves the task.
+@click.option(
+    "--table", type=click.Path(path_type=Path), help="Score every agent in a folder, into a .csv, .json, .md or .tex."
+)
+@_options.force_option
+def evaluate(
+    source: str, activation: str | None, as_json: bool, table: Path | None, force: bool, **arguments: Any
+) -> None:
+    """Print an agent's mean score with a 95% interval, whether it solves the task, and if not, why that may be.
 
     MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. The folder of a sweep gives
     a score for each seed, and the mean over seeds.
@@ -37,12 +45,30 @@ def evaluate(source: str, activation: str | None, as_json: bool, **arguments: An
       sb3-banana evaluate logs/ddqn/Banana-v0_1 --episodes 1000 --json
       sb3-banana evaluate checkpoint.pth --epsilon 0.01
       sb3-banana evaluate logs/my-sweep --values
+      sb3-banana evaluate submissions --table grades.csv
     """
-    from sb3_banana.analysis import evaluation
+    from sb3_banana.analysis import evaluation, verdict
 
+    if table is not None:
+        if any([as_json, arguments.pop("trust"), arguments.pop("values")]):
+            raise ValueError("--table takes none of --trust, --values and --json. Use them on one agent at a time.")
+        return _grade(Path(source), table, force, activation, arguments)
+    arguments["verdict"] = arguments["episodes"] >= verdict.FEWEST_EPISODES
     with plain_warnings(), redirect_stdout(sys.stderr):  # whatever loading prints must not end up in the JSON
         result = evaluation.evaluate(load_checkpoint(source, activation), progress_bar=True, **arguments)
     click.echo(json.dumps(asdict(result)) if as_json else _describe(result))
+
+
+def _grade(folder: Path, table: Path, force: bool, activation: str | None, arguments: dict[str, Any]) -> None:
+    from sb3_banana.analysis import grading, table_files
+
+    _options.check_output(table, force, table_files.TABLE_SUFFIXES)
+    records = grading.grade(folder, activation, **arguments)
+    grades = grading.grades_table(records, arguments["episodes"])
+    table_files.write_table(table, records, [grades])
+    for row in grades.rows:  # or the lines would wrap
+        row["Note"] = textwrap.shorten(row["Note"], 60)
+    click.echo(f"{table_files.as_markdown(grades)}Wrote {table}")
 
 
 def _describe(result: "Evaluation") -> str:
@@ -73,6 +99,9 @@ def _describe(result: "Evaluation") -> str:
             ". This is greedy play, which can get stuck turning left and right. The course's score includes "
             "exploration, so an agent that solved it there may fall short here. Try --epsilon 0.05."
         )
+    for label, run in {f"Seed {number}:": run for number, run in runs.items()}.items() or [("Verdict:", result)]:
+        if run.verdict is not None and (run is result or run.verdict.causes):
+            lines.append(f"{label:<11} {run.verdict}")
     return "\n".join(lines)
 
 

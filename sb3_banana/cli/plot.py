@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._report import plain_warnings, print_differences, print_summary
+from sb3_banana.cli._report import plain_warnings, print_summary
 
 
 @click.command(short_help="Draw learning curves, and compare settings.")
@@ -29,7 +29,15 @@ from sb3_banana.cli._report import plain_warnings, print_differences, print_summ
     type=click.Choice(["episodes", "steps", "time"]),
     help="[default: episodes for training curves alone, else steps]",
 )
-@click.option("--table", type=click.Path(path_type=Path), help="A .csv or .json to write the comparison to.")
+@click.option("--table", type=click.Path(path_type=Path), help="A .csv, .json, .md or .tex for the comparison.")
+@click.option(
+    "--scale",
+    "scales",
+    type=(str, float, float),
+    metavar="ID POOR GOOD",
+    multiple=True,
+    help="The scores of a task that count as 0 and 1 when tasks are pooled. Repeat it for each task.",
+)
 @click.option("--title", help="In place of the names of the algorithm and the environment.")
 @click.option("--env", "env_id", metavar="ID", help="The environment of plain scores, if not that of the other runs.")
 @_options.force_option
@@ -39,6 +47,7 @@ def plot(
     curves: tuple[str, ...],
     x_axis: str | None,
     table: Path | None,
+    scales: tuple[tuple[str, float, float], ...],
     title: str | None,
     env_id: str | None,
     force: bool,
@@ -58,7 +67,7 @@ def plot(
     from sb3_banana.analysis.comparison import group_runs
     from sb3_banana.analysis.figure import FIGURE_SUFFIXES
     from sb3_banana.analysis.plotting import draw_and_write
-    from sb3_banana.analysis.tables import TABLE_SUFFIXES, compare
+    from sb3_banana.analysis.table_files import TABLE_SUFFIXES, as_markdown
 
     _options.check_output(output, force, FIGURE_SUFFIXES)
     if table is not None:
@@ -66,10 +75,10 @@ def plot(
     kinds = list(dict.fromkeys(" ".join(curves).replace(",", " ").split()))
     with plain_warnings():
         groups = group_runs(sources, env_id)
-        draw_and_write(groups, kinds, x_axis, title, output, table)
-    records = compare(groups, kinds)
+        by_task = {name: (poor, good) for name, poor, good in scales}
+        _, tables = draw_and_write(groups, kinds, x_axis, title, output, table, by_task)
     print_summary(groups)
-    if kinds != ["training"] or any(record["verdict"] != "baseline" for record in records):
-        print_differences(groups, records)
+    if kinds != ["training"] or len(tables[0].rows) > 1:
+        click.echo("\n".join(map(as_markdown, tables)))
     for path in filter(None, (output, table)):
         click.echo(f"Wrote {path}")

@@ -1,5 +1,6 @@
 """The closing summary of a run: what it achieved, where it is, and which commands to try next."""
 
+import json
 import time
 import warnings
 from argparse import Namespace
@@ -17,14 +18,16 @@ from sb3_banana.agents.episodes import Episode, play_together
 from sb3_banana.agents.models import load_model
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.analysis.evaluation import evaluate
+from sb3_banana.analysis.verdict import FEWEST_EPISODES, Verdict
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.entries.progress import Progress
+from sb3_banana.files import atomic_write
 from sb3_banana.solving import WINDOW
 from sb3_banana.storage.secrets import masked
 from sb3_banana.zoo.commands import python_command
 
 GREEDY_EPISODES = 100
-MOST_SECONDS_PER_EPISODE = 0.5
+MOST_SECONDS = 50  # for all of them. A slow task gets fewer.
 # Zoo's flags that a zip does not record, with their defaults. The command that continues a run repeats them.
 REPEATED_FLAGS = {
     "log_folder": "logs",
@@ -44,25 +47,32 @@ REPEATED_FLAGS = {
 def print_summary(
     manager: ExperimentManager, model: BaseAlgorithm, progress: Progress, seconds: float, stopped: bool
 ) -> None:
-    """Print the summary of a run whose model has been saved.
+    """Score the model that a run has saved, and print the summary unless the run is quiet.
 
     :param stopped: Whether a signal or an error ended the run.
     """
-    if manager.verbose == 0:
-        return
     run = Path(manager.save_path)
     saved, backend = RunFolder(run).final_model, getattr(manager.args, "backend", None)
+    is_scored = not stopped and manager.eval_freq > 0 and backend in (None, "simulator")
+    if manager.verbose == 0:
+        if is_scored:
+            _score_saved_agent(RunFolder(run), manager.eval_env_kwargs)
+        return
     ending = "Stopped" if stopped else "Finished"
     print(f"\n{ending} at step {model.num_timesteps:,}, after {progress.episodes:,} episodes.")
     if (threshold := progress.tracker.threshold) is not None:
         # Our models remember a solve from before -i.
         episode = model.solved_episode if isinstance(model, DoubleDQN) else progress.tracker.episode
-        verdict = f"at episode {episode:,}" if episode else "not yet"
-        _print_row("Solved", f"{verdict} (the mark is a mean of {threshold:g} over {WINDOW} episodes)")
+        when = f"at episode {episode:,}" if episode else "not yet"
+        _print_row("Solved", f"{when} (the mark is a mean of {threshold:g} over {WINDOW} episodes)")
     if scores := progress.tracker.recent_scores:
         _print_row("Training score", f"{fmean(scores):.2f} (mean of the last {len(scores)} episodes)")
-    if not stopped and manager.eval_freq > 0 and backend in (None, "simulator"):
-        _print_row("Saved agent", _greedy_score(saved, manager.eval_env_kwargs))
+    verdict = None
+    if is_scored:
+        score, verdict = _score_saved_agent(RunFolder(run), manager.eval_env_kwargs)
+        _print_row("Saved agent", score)
+    if verdict is not None:
+        _print_row("Verdict", verdict.text)
     if backend is not None:
         _print_row("Back end", backend if backend == "simulator" else f"real player ({backend})")
     _print_row("Time", str(timedelta(seconds=round(seconds))))
@@ -74,8 +84,9 @@ def print_summary(
     _print_row("Evaluate", python_command("sb3_banana", "evaluate", run, *player))
     if progress.episodes > progress.earlier_episodes:
         _print_row("Plot", python_command("sb3_banana", "plot", run, "-o", run / "scores.png"))
-    if stopped and (steps_left := model._total_timesteps - model.num_timesteps) > 0:
-        flags = ["--algo", manager.algo, "--env", manager.env_name.gym_id, "-i", saved, "-n", steps_left]
+    steps = model._total_timesteps - model.num_timesteps if stopped else model.num_timesteps
+    if steps > 0 and (stopped or (verdict is not None and "rising" in verdict.causes)):
+        flags = ["--algo", manager.algo, "--env", manager.env_name.gym_id, "-i", saved, "-n", steps]
         _print_row("Continue", python_command("rl_zoo3.train", *flags, *_repeated_flags(manager.args)))
 
 
@@ -83,20 +94,28 @@ def _print_row(label: str, text: str) -> None:
     print(f"{label + ':':16}{text}", flush=True)
 
 
-def _greedy_score(saved: Path, options: dict[str, Any]) -> str:
-    """:param options: Those of the run's evaluations. The zip lacks the secret ones, and any choice of back end."""
+def _score_saved_agent(run: RunFolder, options: dict[str, Any]) -> tuple[str, Verdict | None]:
+    """Store its score for ``plot``, and return that in words.
+
+    :param options: Those of the run's evaluations. The zip lacks the secret ones, and any choice of back end.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # training has already given those about the environment
-            agent = load_model(saved, trust=True)
+            agent = load_model(run.final_model, trust=True)
             with rebuild_env(agent, None, options) as env:  # a greedy episode can be far longer than those of training
-                deadline = time.monotonic() + MOST_SECONDS_PER_EPISODE
-                if not all(time.monotonic() < deadline for _ in play_together(agent, [Episode(env, seed=0)])):
-                    return "not evaluated, since that would be slow"
-            score = evaluate(agent, GREEDY_EPISODES, env_kwargs=options).mean
+                start, longest = time.monotonic(), MOST_SECONDS / FEWEST_EPISODES
+                if not all(time.monotonic() - start < longest for _ in play_together(agent, [Episode(env, seed=0)])):
+                    return "not evaluated, since that would be slow", None
+            count = GREEDY_EPISODES if (time.monotonic() - start) * GREEDY_EPISODES < MOST_SECONDS else FEWEST_EPISODES
+            result = evaluate(agent, count, env_kwargs=options, verdict=count >= FEWEST_EPISODES)
+        stored = {"saved_score": result.mean, "episodes": count}
+        with atomic_write(run.final_score) as file:
+            random = {"random_score": result.verdict.random_score} if result.verdict else {}
+            file.write(json.dumps(stored | random).encode())
     except Exception as error:  # the run itself has succeeded
-        return f"not evaluated: {masked(str(error))}"
-    return f"{score:.2f} (mean of {GREEDY_EPISODES} greedy episodes)"
+        return f"not evaluated: {masked(str(error))}", None
+    return f"{result.mean:.2f} (mean of {count} greedy episodes)", result.verdict
 
 
 def _repeated_flags(args: Namespace) -> Iterator[object]:

@@ -10,7 +10,7 @@ from sb3_banana.analysis.comparison import differ_in_length, group_runs, summari
 from sb3_banana.analysis.curves import read_curves
 from sb3_banana.analysis.plotting import plot
 from sb3_banana.analysis.runs import Run, read_run
-from sb3_banana.analysis.statistics import difference_interval, interquartile_mean
+from sb3_banana.analysis.statistics import difference_interval, pooled_iqm
 from sb3_banana.analysis.tables import compare
 from tests.analysis.samples import cli, solving_at, write_run
 
@@ -39,22 +39,22 @@ def legend(drawn):
 
 
 def test_the_interquartile_mean_leaves_out_a_quarter_at_each_end():
-    assert interquartile_mean([1000, 1, 2, 6, -50]) == 3
-    assert interquartile_mean([-9, -8, 1, 2, 3, 6, 80, 90]) == 3
+    assert pooled_iqm([[1000, 1, 2, 6, -50]]) == 3
+    assert pooled_iqm([[-9, -8, 1], [2, 3, 6, 80, 90]]) == 3
 
 
 def test_with_many_seeds_the_difference_has_the_interval_of_yuens_trimmed_test():
     first, second = np.random.default_rng(0).normal([[1], [0]], 1, (2, 100))
     reference = stats.ttest_ind(first, second, trim=0.25, equal_var=False).confidence_interval()
-    assert difference_interval(first, second) == pytest.approx(tuple(reference), abs=0.04)
+    assert difference_interval([first], [second]) == pytest.approx(tuple(reference), abs=0.04)
 
 
 def test_with_few_seeds_the_interval_is_widened_and_then_withheld():
     first, second = np.random.default_rng(0).normal(size=(2, 4))
     draws = np.random.default_rng(1).integers(4, size=(2, 10_000, 4))
-    plain = np.quantile(interquartile_mean(first[draws[0]]) - interquartile_mean(second[draws[1]]), [0.025, 0.975])
-    assert np.ptp(difference_interval(first, second)) > 1.1 * np.ptp(plain)
-    assert difference_interval(first[:3] + 100, second) is None
+    plain = np.quantile(pooled_iqm([first[draws[0]]]) - pooled_iqm([second[draws[1]]]), [0.025, 0.975])
+    assert np.ptp(difference_interval([first], [second])) > 1.1 * np.ptp(plain)
+    assert difference_interval([first[:3] + 100], [second]) is None
 
 
 def test_each_setting_is_compared_with_the_first(tmp_path):
@@ -138,6 +138,7 @@ def test_plain_scores_stand_beside_runs_in_their_environment(tmp_path):
 def test_plain_scores_alone_are_bananas_unless_an_environment_is_named():
     drawn = plot(solving_at(250))
     assert [text.get_text() for text in drawn.axes[0].texts] == ["Solved at episode 250"]
+    assert "Solves Banana-v0: 13" in legend(drawn)
     assert drawn._repr_png_().startswith(b"\x89PNG")
     assert not plot(solving_at(250), env_id="CartPole-v1").axes[0].texts
 

@@ -91,7 +91,7 @@ def test_the_summary_scores_the_saved_agent_and_suggests_commands_that_work(trai
 
 def test_the_greedy_score_is_skipped_on_request_and_where_it_would_be_slow(output, monkeypatch):
     assert "Saved agent" not in rows(output("--eval-freq", -1))
-    monkeypatch.setattr(summary, "MOST_SECONDS_PER_EPISODE", 0)
+    monkeypatch.setattr(summary, "MOST_SECONDS", 0)
     assert "would be slow" in rows(output())["Saved agent"]
 
 

@@ -1,0 +1,140 @@
+"""Saying how an agent compares with random play and, if it falls short, what the evidence shows."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_banana.agents.episodes import Episode, play_together
+from sb3_banana.analysis import evidence
+from sb3_banana.analysis.values import ValueRecorder, has_q_values
+from sb3_banana.ddqn import DoubleDQN
+
+FEWEST_EPISODES = 10  # of the agent, and of random play
+WATCHED_EPISODES = 20  # watching slows an episode down
+_RANDOM_STEPS, _MOST_RANDOM_EPISODES = 2000, 200
+_MOST_NUMBERS, _MOST_ACTIONS = 64, 20  # past these, random play has too few steps for a regression
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Print it to read it.
+
+    :param causes: The likeliest first, and two at most: ``"no reward"``, ``"memory"``, ``"cycle"``, ``"values"`` or
+        ``"rising"``.
+    """
+
+    text: str
+    causes: list[str]
+    random_score: float
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Watcher:
+    """Takes notes on the greedy episodes of one of our trained models. Give its ``add`` to each as its ``watch``."""
+
+    def __init__(self, model: DoubleDQN) -> None:
+        self.model, self.values = model, ValueRecorder(model) if has_q_values(model) else None
+        self.seen: dict[Episode, list[int]] = defaultdict(list)
+
+    def add(self, episode: Episode, observation: Any, *outcome: Any) -> None:
+        self.seen[episode].append(hash(pickle.dumps(observation)))  # pictures would fill the memory
+        if self.values is not None:
+            self.values.add(episode, observation, *outcome)
+
+
+class _RandomEpisode(Episode):
+    """Keeps its actions, and its observations if they are small."""
+
+    def __init__(self, env: gym.Env, seed: int | None, max_steps: int | None) -> None:
+        super().__init__(env, seed, max_steps)
+        space = env.observation_space
+        self._is_small = space.is_np_flattenable and gym.spaces.flatdim(space) <= _MOST_NUMBERS
+        self.observations: list[Any] = []
+        self.actions: list[int] = []
+
+    def step(self, action: Any) -> None:
+        if self._is_small:
+            self.observations.append(gym.spaces.flatten(self.env.observation_space, self.observation))
+            self.actions.append(hash(np.asarray(action).tobytes()))
+        super().step(action)
+
+
+class _NoAgent:
+    """For an epsilon of 1, which throws an agent's choices away. It asks for masks, so that they are obeyed."""
+
+    def __init__(self, space: gym.Space) -> None:
+        self._actions = np.array([deepcopy(space).sample()])
+
+    def predict(self, observations: Any, action_masks: Any = None, **_: Any) -> tuple[np.ndarray, None]:
+        return self._actions, None
+
+
+def play_randomly(env: gym.Env, seed: int, max_steps: int | None, can_reseed: bool) -> list[_RandomEpisode]:
+    """Few episodes if they are long, and more if they are short."""
+    episodes: list[_RandomEpisode] = []
+    coin, agent, steps = np.random.default_rng(seed), _NoAgent(env.action_space), 0
+    while len(episodes) < (_MOST_RANDOM_EPISODES if steps < _RANDOM_STEPS else FEWEST_EPISODES):
+        episodes.append(_RandomEpisode(env, int(coin.integers(2**31)) if can_reseed else None, max_steps))
+        steps += len(list(play_together(agent, [episodes[-1]], 1.0, [coin])))
+    return episodes
+
+
+def judge(scores: list[float], solved: bool | None, random: list[_RandomEpisode], watcher: Watcher | None) -> Verdict:
+    """:param watcher: None for an agent to which our advice does not apply."""
+    chance = [episode.score for episode in random]
+    is_better = evidence.exceeds(scores, chance)
+    how = "solves the task" if solved else f"plays {'better' if is_better else 'no better'} than random"
+    opening = f"The agent {how}: it scores {np.mean(scores):.2f}, and random play {np.mean(chance):.2f}."
+    found = dict(list(_findings(watcher, scores, random, is_better))[:2] if watcher and not solved else [])
+    return Verdict(" ".join([opening, *found.values()]), list(found), float(np.mean(chance)))
+
+
+def _findings(
+    watcher: Watcher, scores: list[float], random: list[_RandomEpisode], is_better: bool
+) -> Iterator[tuple[str, str]]:
+    """Causes and their sentences. A cause comes before those that it can bring about."""
+    model, rewards = watcher.model, np.concatenate([episode.rewards for episode in (*random, *watcher.seen)])
+    steps, training = np.reshape(getattr(model, "episode_scores", []), (-1, 2)).T
+    if len(training) and np.ptp([*training, *scores]) == 0 and not is_better:
+        yield (
+            "no reward",
+            f"Every episode scored {scores[0]:g}, so no reward was seen: try more steps or an easier start.",
+        )
+        return
+    if not getattr(model, "memory", False) and _needs_memory(random):
+        yield "memory", "Earlier observations predict rewards that the present one does not: try `memory=True`."
+        return
+    # Going round in circles is right where that pays, or where nothing pays more.
+    cycles = [x.rewards[-length:] for x, seen in watcher.seen.items() if (length := evidence.cycle_length(seen))]
+    stuck = sum(not is_better or sum(cycle) < 0 or sum(cycle) == 0 < rewards.max() for cycle in cycles)
+    if stuck >= len(watcher.seen) / 3:
+        problem = f"In {stuck} of {len(watcher.seen)} episodes it repeats a cycle of observations until time runs out"
+        yield "cycle", f"{problem}: try a lower gamma, or a mask for moves that do nothing."
+    if watcher.values is not None:
+        estimate = watcher.values.estimate()
+        value, followed = estimate.predicted_value, estimate.discounted_return
+        if value - followed > max(abs(followed), np.abs(rewards).max() / 2):
+            rule = "" if model.target_rule == "double" else ', or `target_rule="double"`'
+            yield (
+                "values",
+                f"It predicts a return of {value:.2f} where {followed:.2f} follows: try a lower gamma{rule}.",
+            )
+    if len(training) and (rise := evidence.late_rise(steps, training)):
+        go_on = f"`model.learn({model.num_timesteps:_}, reset_num_timesteps=False)`"
+        yield "rising", f"The training score was still rising, from {rise[0]:.2f} to {rise[1]:.2f}: go on with {go_on}."
+
+
+def _needs_memory(random: list[_RandomEpisode]) -> bool:
+    if not 0 < len({action for episode in random for action in episode.actions}) <= _MOST_ACTIONS:
+        return False
+    observations = [np.array(episode.observations, float) for episode in random]
+    actions, rewards = [np.array(x.actions) for x in random], [np.array(x.rewards) for x in random]
+    return evidence.past_predicts_rewards(observations, actions, rewards)
