@@ -84,7 +84,7 @@ def from_python(folder: Path, plot: Path | None) -> None:
         for seed in SEEDS:
             model = DoubleDQN("MlpPolicy", env_id, seed=seed).learn(steps)
             for network, row in scores.items():
-                model.predict_with = network  # type: ignore[assignment]
+                model.predict_with = network
                 row.append(f"{evaluate(model, 200).mean:.1f}")
         rows.append([f"`{env_id}`, {steps:,} steps", *map(", ".join, scores.values())])
     print_table(["Mean of 200 greedy episodes, seeds 1 to 5", "Default", "Online network", "Target network"], rows)

@@ -24,8 +24,10 @@ FILES = {
 
 
 def imports_of(module):
-    """The package's modules that ``module`` imports anywhere, inside functions and for type checking too."""
-    for node in ast.walk(ast.parse(FILES[module].read_bytes())):
+    """The package's modules that ``module`` imports anywhere, inside functions too, unless it only names a type."""
+    tree = ast.parse(FILES[module].read_bytes())
+    tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING:")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name

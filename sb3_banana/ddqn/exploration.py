@@ -1,27 +1,32 @@
 """Epsilon-greedy exploration. ``Epsilon`` is the only code that changes epsilon."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_banana.owners import Owner
 
-SB3_EXPLORATION_FRACTION = 0.1
+SB3_FRACTION = 0.1
 # Steps after which epsilon decays as if an episode had ended. The published agent ends its episodes there.
 LONGEST_EPISODE = 1000
 Draw = Callable[[np.ndarray | None], int]  # from the legal actions to a random one
 
 
 class EpsilonSettings(NamedTuple):
-    """The model's ``exploration_`` settings. With a ``decay`` epsilon falls per episode, and otherwise linearly."""
+    """The model's ``exploration_`` settings.
 
-    start: float = 1.0
-    floor: float = 0.0
+    With a ``decay``, epsilon falls per episode. Otherwise it falls linearly, over ``steps`` or a ``fraction`` of a run.
+    """
+
+    initial_eps: float = 1.0
+    final_eps: float = 0.0
     decay: float | None = None
-    fraction: float = SB3_EXPLORATION_FRACTION
+    fraction: float | None = None
+    steps: int | None = None
 
 
 class Epsilon(Owner):
@@ -40,26 +45,36 @@ class Epsilon(Owner):
         self.users_schedule: Schedule | None = None  # one that was assigned to exploration_schedule, as SB3 allows
         self.value = 0.0
         self.started_from: float | None = None  # None until the model has learned
-        self.started_at = 0  # an environment step
+        self.started_at = 0  # a step of the model's life
         self.steps_since_decay: list[int] = []  # of each environment
+
+    @property
+    def schedule(self) -> Schedule:
+        """The user's own, or else the linear one of SB3."""
+        start, floor, _, fraction, _ = self.settings
+        return self.users_schedule or LinearSchedule(start, floor, SB3_FRACTION if fraction is None else fraction)
+
+    @schedule.setter
+    def schedule(self, schedule: Schedule) -> None:
+        self.users_schedule = schedule
 
     def restart(self, step: int) -> None:
         """Let epsilon fall from its start again, from this environment step on."""
-        self.value = self.started_from = self.settings.start
+        self.value = self.started_from = self.settings.initial_eps
         self.started_at, self.steps_since_decay = step, []
 
     def follow(self, settings: EpsilonSettings, step: int, may_restart: bool) -> None:
         """Take new settings. In a model that has learned, a new start makes epsilon fall from there."""
         self.settings = settings
-        if may_restart and self.started_from not in (None, settings.start):
+        if may_restart and self.started_from not in (None, settings.initial_eps):
             self.restart(step)
 
-    def begin_run(self, is_new_model: bool, resets_steps: bool) -> None:
-        """A linear schedule belongs to the run, as in SB3. A decay belongs to the model, and carries on."""
-        if is_new_model or (resets_steps and self.settings.decay is None):
-            self.restart(step=0)
-        self.started_from = self.settings.start
-        self.value = max(self.value, self.settings.floor)  # the floor may be new
+    def begin_run(self, step: int, resets_steps: bool) -> None:
+        """A fraction belongs to the run, as in SB3. A decay or a number of steps belongs to the model's life."""
+        if step == 0 or (resets_steps and self.settings.decay is self.settings.steps is None):
+            self.restart(step)
+        self.started_from = self.settings.initial_eps
+        self.value = max(self.value, self.settings.final_eps)  # the floor may be new
 
     def decay_per_episode(self, dones: list[bool]) -> None:
         """After each step of the environments: decay once for each of them whose episode has ended."""
@@ -70,18 +85,18 @@ class Epsilon(Owner):
             if done or self.steps_since_decay[env] == LONGEST_EPISODE:
                 self.steps_since_decay[env] = 0
                 if self.settings.decay is not None:
-                    self.value = max(self.value * self.settings.decay, self.settings.floor)
+                    self.value = max(self.value * self.settings.decay, self.settings.final_eps)
 
     def follow_schedule(self, step: int, run_length: int, progress_remaining: float) -> None:
         """After each step: take the value of the user's schedule or of the linear one, if either is in use.
 
         :param run_length: That of the first run, in environment steps. SB3 lets epsilon rise when a run is continued.
         """
-        start, floor, decay, fraction = self.settings
+        start, floor, decay, fraction, steps = self.settings
         if self.users_schedule is not None:
             self.value = self.users_schedule(progress_remaining)
         elif decay is None:
-            span = run_length * fraction
+            span = steps or run_length * (SB3_FRACTION if fraction is None else fraction)
             progress = min((step - self.started_at) / span, 1.0) if span else 1.0
             self.value = floor + (1.0 - progress) * (start - floor)
 
@@ -96,16 +111,27 @@ class RandomActions:
     def __init__(self) -> None:
         self.holds: dict[int, list[int]] = {}  # for an environment's index: the action, and the steps that are left
         self.dithering: set[int] = set()  # the environments whose present episode has no holds
+        self.strayed: list[int] = []  # those whose latest action was not the greedy one
 
     def explore(
-        self, actions: np.ndarray, epsilon: float | None, draw: Draw, legal: Any, longest: int = 1
+        self,
+        actions: np.ndarray,
+        epsilon: float | None,
+        draw: Draw,
+        legal: Any,
+        longest: int = 1,
+        exempt: Collection[int] = (),
     ) -> np.ndarray:
         """Replace each of the greedy ``actions`` by a random one with probability ``epsilon``, or always for None.
 
         :param legal: The legal actions for each of them, or None if all are legal.
         :param longest: The longest hold, in steps.
+        :param exempt: The environments that are to play greedily.
         """
+        self.strayed = []
         for index in range(actions.size):
+            if index in exempt:
+                continue
             mask = None if legal is None else legal.reshape(actions.size, -1)[index]
             action, left = self.holds.pop(index, (0, 0))
             if not (left and (mask is None or mask[action])):
@@ -115,6 +141,8 @@ class RandomActions:
                     draw(mask),
                     1 if longest == 1 or index in self.dithering else min(np.random.zipf(2), longest),
                 )
+            if epsilon is None or action != actions.flat[index]:
+                self.strayed.append(index)
             actions.flat[index] = action
             if left > 1:
                 self.holds[index] = [action, left - 1]

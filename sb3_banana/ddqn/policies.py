@@ -64,6 +64,10 @@ class MultiInputPolicy(MlpPolicy, dqn.MultiInputPolicy):
         super().__init__(*args, **{"features_extractor_class": BoardsExtractor, **kwargs})
 
 
+ALIASES: dict[str, Any] = {"MlpPolicy": MlpPolicy, "MultiInputPolicy": MultiInputPolicy}
+PLAIN = (*ALIASES, *ALIASES.values(), DQNPolicy, dqn.MultiInputPolicy)  # those that get our default net_arch
+
+
 def is_picture(space: Any) -> bool:
     return is_image_space(space) and sorted(space.shape)[1] >= SMALLEST_PICTURE
 

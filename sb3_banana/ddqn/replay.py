@@ -1,13 +1,14 @@
-"""n-step returns for the replay buffers to which SB3 gives none."""
+"""Storing transitions quickly, and n-step returns for the replay buffers to which SB3 gives none."""
 
 from typing import Any
 
 import numpy as np
+from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-SB3_ADD = ReplayBuffer.add  # as it is before any patch
+SB3_ADD, SB3_STORE = ReplayBuffer.add, DQN._store_transition  # as they are before any patch
 
 
 def transitions_at(
@@ -20,10 +21,12 @@ def transitions_at(
 ) -> Any:
     """The n-step transitions that start at ``rows`` (times) and ``columns`` (envs), as SB3's samples.
 
-    A return stops short at the end of an episode and at the newest row, and its discount is shortened with it.
+    A return stops short at the end of an episode, at a row that ``end_returns`` has marked and at the newest row,
+    and its discount is shortened with it.
     """
     window = (rows[:, None] + np.arange(n_steps)) % buffer.buffer_size
-    ends = (buffer.dones[window, columns[:, None]] > 0) | (window == (buffer.pos - 1) % buffer.buffer_size)
+    ends = buffer.dones[window, columns[:, None]] + buffer.timeouts[window, columns[:, None]] > 0
+    ends |= window == (buffer.pos - 1) % buffer.buffer_size
     ends[:, -1] = True
     last_step = ends.argmax(axis=1)
     last_rows = (rows + last_step) % buffer.buffer_size
@@ -69,6 +72,19 @@ class NStepDictReplayBuffer(NStepSampling, DictReplayBuffer):
         self.n_steps, self.gamma = n_steps, gamma
 
 
+def store(
+    model: DQN, sb3_store: Any, buffer: ReplayBuffer, action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
+) -> None:
+    """SB3's ``_store_transition``, without its slow copy where there is no last or raw observation to put in."""
+    if not getattr(buffer, "handle_timeout_termination", True):  # add() would leave an old flag in the row
+        buffer.timeouts[buffer.pos] = 0
+    if True in dones.tolist() or model._vec_normalize_env is not None or sb3_store.__func__ is not SB3_STORE:
+        sb3_store(buffer, action, new_obs, reward, dones, infos)
+    else:
+        model._last_original_obs, model._last_obs = model._last_obs, new_obs
+        add_mid_episode(buffer, model._last_original_obs, new_obs, action, reward, dones, infos)
+
+
 def add_mid_episode(
     buffer: ReplayBuffer, obs: Any, next_obs: Any, action: Any, reward: Any, dones: Any, infos: Any
 ) -> None:
@@ -84,6 +100,17 @@ def add_mid_episode(
     buffer.dones[row] = buffer.timeouts[row] = 0
     buffer.pos = (row + 1) % buffer.buffer_size
     buffer.full = buffer.full or buffer.pos == 0
+
+
+def end_returns(buffer: ReplayBuffer, envs: list[int]) -> None:
+    """Let n-step returns end with the newest row of these environments, and take the rest from the Q-values.
+
+    A timeout in a row that is not done means just that, to SB3's ``NStepReplayBuffer`` as well.
+    """
+    if getattr(buffer, "n_steps", 1) > 1:
+        for env in envs:
+            if not buffer.dones[buffer.pos - 1, env]:
+                buffer.timeouts[buffer.pos - 1, env] = 1
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter, is_not
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, NamedTuple, get_args
 
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
@@ -45,16 +45,16 @@ class SettingsWatch(Owner):
         # What "auto" chose may no longer suit: tau, say, when target_update_interval is new.
         given |= {name: "auto" for name in self.automatic if self.checked and given[name] is self.checked[name]}
         earlier, self.checked = self.checked, check(given)
-        self.automatic = {name: self.checked[name] for name, value in given.items() if _is_auto(value)}
+        self.automatic = {name: self.checked[name] for name, value in given.items() if is_auto(value)}
         return {name: value for name, value in self.checked.items() if name not in earlier or value != earlier[name]}
 
 
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value in ("auto", "adaptive")
 
 
 def or_auto(check: Check) -> Check:
-    return lambda name, value: value if _is_auto(value) else check(name, value)
+    return lambda name, value: value if is_auto(value) else check(name, value)
 
 
 def or_none(check: Check) -> Check:
@@ -88,7 +88,7 @@ CHECKS: dict[str, Check] = {
     "learning_starts": partial(whole_number, low=0),
     "batch_size": count,
     "tau": or_auto(positive_share),
-    "gamma": share,
+    "gamma": lambda name, value: share(f"{name} (or 'auto')", value),
     "train_freq": _train_freq,
     "gradient_steps": partial(whole_number, low=-1),
     "optimize_memory_usage": switch,
@@ -109,10 +109,36 @@ CHECKS: dict[str, Check] = {
     "fused": switch,
     "predict_with": partial(choice, options=("auto", "online", "target")),
     "exploration_hold": count,
-    "weight_decay": lambda name, value: value if value == "adaptive" else number(f"{name} (or 'adaptive')", value, 0),
+    "weight_decay": lambda name, value: number(f"{name} (or 'auto')", value, 0),
+    "cut_returns": switch,
+    "replay_ratio": or_none(partial(number, low=0, high=1e6, above=True)),
+    "learning_rate_halved_at": or_none(count),
+    "exploration_steps": or_none(count),
+    "novelty": switch,
     "scaling": switch,
     "mask_source": mask_source,
 }
+
+
+RACED = ("gamma", "weight_decay")  # on "auto", these get their values from recipe/race.py
+# What SB3's constructor needs to be told.
+OF_SB3 = ["replay_buffer_class", "replay_buffer_kwargs", "stats_window_size", "tensorboard_log", "policy_kwargs"]
+OF_SB3 += ["verbose", "seed", "device"]
+
+
+class Rules(NamedTuple):
+    """An algorithm's settings.
+
+    :param check_more: Checks those that it adds to the ones in ``CHECKS``.
+    :param shaping: Names those that its networks are built for, and which cannot change afterward.
+    """
+
+    names: tuple[str, ...]
+    check_more: Callable[[Settings], Settings]
+    shaping: Callable[[Settings], list[str]]
+
+
+RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "mask_source"])
 
 
 def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:
@@ -123,7 +149,12 @@ def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:
     if settings["exploration_weights"] is not None:
         settings["exploration_weights"] = weights("exploration_weights", given["exploration_weights"], n_actions)
     settings["tau"] = _tau(settings["tau"], settings["target_update_interval"])
-    settings["exploration_decay"] = _decay(settings["exploration_decay"], settings["exploration_fraction"])
+    settings["exploration_decay"] = _decay(settings)
+    if settings["replay_ratio"] is not None and settings["gradient_steps"] != 1:
+        raise ValueError(
+            f"gradient_steps={settings['gradient_steps']} and replay_ratio={settings['replay_ratio']} both say how "
+            "many updates to make. Set replay_ratio=None, or leave gradient_steps out."
+        )
     start, floor = settings["exploration_initial_eps"], settings["exploration_final_eps"]
     if settings["exploration_decay"] is not None and floor > start and not is_trained:  # else it goes on from the floor
         refuse("exploration_final_eps", floor, f"at most exploration_initial_eps ({start})")
@@ -131,7 +162,7 @@ def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:
 
 
 def _tau(tau: Any, interval: int | None) -> float:
-    if tau == "auto":
+    if is_auto(tau):
         return DEFAULT_TAU if interval is None else 1.0
     if interval is not None and tau < 1 and interval / tau > LONGEST_TARGET_LAG:  # as with -params on an entry's tau
         warnings.warn(
@@ -142,12 +173,11 @@ def _tau(tau: Any, interval: int | None) -> float:
     return tau
 
 
-def _decay(decay: Any, fraction: float | None) -> float | None:
-    if decay == "auto":
-        return DEFAULT_DECAY if fraction is None else None
-    if decay is not None and fraction is not None:
-        raise ValueError(
-            f"exploration_fraction={fraction} asks for a linear schedule, and exploration_decay={decay} for a decay "
-            "per episode. Set one of them to None."
-        )
-    return decay
+def _decay(settings: Settings) -> float | None:
+    ways = ("exploration_fraction", "exploration_steps", "exploration_decay")
+    given = [f"{name}={settings[name]}" for name in ways if settings[name] is not None and not is_auto(settings[name])]
+    if len(given) > 1:
+        raise ValueError(f"{given[0]} and {given[1]} each say how epsilon falls. Set one of them to None.")
+    if is_auto(settings["exploration_decay"]):
+        return None if given else DEFAULT_DECAY
+    return settings["exploration_decay"]

@@ -43,7 +43,11 @@ def action_gaps(q_values: th.Tensor, actions: th.Tensor) -> th.Tensor:
     return q_values.amax(dim=1, keepdim=True) - q_values.gather(1, actions.long())
 
 
-def td_losses(q_taken: th.Tensor, targets: th.Tensor, loss: Loss) -> th.Tensor:
-    """Each transition's loss. ``"huber"`` is the one that SB3's DQN uses."""
-    loss_function = F.smooth_l1_loss if loss == "huber" else F.mse_loss
-    return loss_function(q_taken, targets, reduction="none")
+def td_losses(q_taken: th.Tensor, targets: th.Tensor, loss: Loss, unit: float = 1.0) -> th.Tensor:
+    """Each transition's loss.
+
+    ``"huber"``, which SB3's DQN uses, is linear for errors above a typical reward, ``unit``.
+    """
+    if loss == "huber":
+        return unit * F.smooth_l1_loss(q_taken, targets, reduction="none", beta=unit)
+    return F.mse_loss(q_taken, targets, reduction="none")

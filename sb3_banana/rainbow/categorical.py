@@ -4,6 +4,7 @@ from typing import Any
 
 import torch as th
 
+from sb3_banana.recipe.scaling import from_origin
 from sb3_banana.spaces.masks import legal_only
 
 
@@ -14,16 +15,18 @@ def logits_and_target(
 
     ``selector`` picks the next action by its expected value, and ``evaluator`` gives that action's distribution.
     """
+    observations = from_origin(online, replay_data.observations)
+    next_observations = from_origin(online, replay_data.next_observations)
     with th.no_grad():
-        next_logits = selector.outputs(replay_data.next_observations, noise=True)
+        next_logits = selector.outputs(next_observations, noise=True)
         q_next = next_logits.softmax(dim=2) @ online.atoms
         next_actions = (legal_only(q_next, replay_data.next_observations) if masked else q_next).argmax(1, keepdim=True)
         if evaluator is not selector:
-            next_logits = evaluator.outputs(replay_data.next_observations, noise=True)
+            next_logits = evaluator.outputs(next_observations, noise=True)
         returns = replay_data.rewards + (1 - replay_data.dones) * replay_data.discounts * online.atoms
         probabilities = _of_actions(next_logits, next_actions).softmax(dim=1)
         target = project(returns, probabilities, online.atoms[0], online.atoms[-1])
-    return _of_actions(online.outputs(replay_data.observations, noise=True), replay_data.actions.long()), target
+    return _of_actions(online.outputs(observations, noise=True), replay_data.actions.long()), target
 
 
 def _of_actions(logits: th.Tensor, actions: th.Tensor) -> th.Tensor:

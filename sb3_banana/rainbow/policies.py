@@ -99,6 +99,9 @@ class RainbowQNetwork(dqn.QNetwork):
         outputs = self.outputs(obs, noise)
         return outputs.squeeze(2) if self.head.n_atoms == 1 else outputs.softmax(dim=2) @ self.atoms
 
+    def output_layers(self) -> list[nn.Module]:
+        return [stream.layers[-1] for stream in (self.action_stream, self.value_stream) if stream is not None]
+
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self(observation, noise=not deterministic).argmax(dim=1)
 

@@ -1,7 +1,7 @@
 """``Rainbow``. It keeps ``DoubleDQN``'s training loop, and changes how a batch is drawn and what its loss is."""
 
 import math
-import warnings
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -12,16 +12,13 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_banana.ddqn import DoubleDQN, targets
-from sb3_banana.ddqn.review import Review
-from sb3_banana.ddqn.settings import Settings
 from sb3_banana.ddqn.targets import TargetRule
 from sb3_banana.rainbow import categorical, settings, support
 from sb3_banana.rainbow.policies import CnnPolicy, Head, MlpPolicy, MultiInputPolicy, RainbowPolicy, RainbowQNetwork
 from sb3_banana.rainbow.priorities import priorities_of, samples_at
 from sb3_banana.rainbow.twins import TWINS
 from sb3_banana.recipe.mirror import mirror_half
-
-MOST_CLIPPED = 0.25  # share of the targets of a batch, before a warning
+from sb3_banana.recipe.scaling import unit_of
 
 
 class Rainbow(DoubleDQN):
@@ -38,6 +35,7 @@ class Rainbow(DoubleDQN):
     :param prioritized: Replay transitions in proportion to their last error, and correct for it with weights.
     :param priority_alpha: The exponent of that error. 0 is uniform replay.
     :param priority_beta: The exponent of the weights at the start. It rises to 1, the full correction, over the run.
+    :param priority_beta_steps: When given, it rises over this many steps of the model's life, however they are cut.
     :param noisy: Explore by learned noise on the last hidden layer and the output.
     :param noisy_sigma: The scale of that noise at the start.
     :param n_atoms: Learn a distribution of returns over this many values (C51). 1 or ``None`` learns only their mean.
@@ -50,8 +48,7 @@ class Rainbow(DoubleDQN):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
-    _twins = TWINS
-    _setting_names = (*DoubleDQN._setting_names, *settings.CHECKS)
+    _twins, _rules = TWINS, settings.RULES
     q_net: Any
     q_net_target: Any
     exploration_initial_eps: Any
@@ -70,6 +67,7 @@ class Rainbow(DoubleDQN):
         prioritized: bool = True,
         priority_alpha: float = 0.5,
         priority_beta: float = 0.4,
+        priority_beta_steps: int | None = None,
         noisy: bool = True,
         noisy_sigma: float = 0.5,
         n_atoms: int | None = 51,
@@ -83,10 +81,11 @@ class Rainbow(DoubleDQN):
         self.exploration_initial_eps, self.exploration_final_eps = exploration_initial_eps, exploration_final_eps
         self.dueling = dueling
         self.prioritized, self.priority_alpha, self.priority_beta = prioritized, priority_alpha, priority_beta
+        self.priority_beta_steps = priority_beta_steps
         self.noisy, self.noisy_sigma = noisy, noisy_sigma
         self.n_atoms: Any = n_atoms
         self.v_min, self.v_max = v_min, v_max
-        self._beta_start: list[Any] = []  # the priority_beta from which beta rises, and the step at which it began to
+        self._beta_start: list[Any] = []  # the priority_beta from which beta rises, and the step when it began to
         if self.policy_class in (MlpPolicy, MultiInputPolicy):
             self.policy_kwargs = {"net_arch": [100, 100], **self.policy_kwargs}
         if _init_setup_model:
@@ -94,9 +93,9 @@ class Rainbow(DoubleDQN):
 
     def _sample(self, batch_size: int) -> Any:
         if self.prioritized:
-            self._duties.done("_sample")
             indices, weights = self._draw_by_priority(batch_size)
             replay_data = samples_at(self.replay_buffer, indices, weights, self.gamma, self._vec_normalize_env)
+            replay_data = self._reviews.tamed(replay_data)
             return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
         samples: Any = super()._sample(batch_size)
         return samples._replace(discounts=self.gamma) if samples.discounts is None else samples
@@ -112,7 +111,10 @@ class Rainbow(DoubleDQN):
         else:
             noise = {"noise": True} if isinstance(self.q_net, RainbowQNetwork) else {}
             q_taken, td_targets = self._q_and_targets(replay_data, selector, evaluator, **noise)
-            errors, losses = td_targets - q_taken, targets.td_losses(q_taken, td_targets, self.loss)
+            errors, losses = (
+                td_targets - q_taken,
+                targets.td_losses(q_taken, td_targets, self.loss, unit_of(self.q_net)),
+            )
             self._record_values(q_taken, td_targets)
         if not self.prioritized:
             return losses.mean()
@@ -126,13 +128,23 @@ class Rainbow(DoubleDQN):
         return priorities_of(self.replay_buffer, self.priority_alpha).draw(batch_size, self._current_beta())
 
     def _update_priorities(self, indices: np.ndarray, errors: np.ndarray) -> None:
-        self._duties.done("_update_priorities")
         priorities_of(self.replay_buffer, self.priority_alpha).update(indices, errors)
 
     def _current_beta(self) -> float:
         """It reaches 1 at the end of the first run, and stays there when training is continued with the same one."""
-        progress = self._run.fraction_done(self.num_timesteps, since=self._beta_start[1])
+        if self._beta_start[:1] != [self.priority_beta]:
+            self._beta_start = [self.priority_beta, self.lifetime_steps if self._beta_start else 0]
+        steps = self.priority_beta_steps or self._run.length
+        progress = min((self.lifetime_steps - self._beta_start[1]) / steps, 1.0) if steps else 0.0
         return self.priority_beta + progress * (1.0 - self.priority_beta)
+
+    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
+        """An action that the noise has chosen ends n-step returns, as a random one does."""
+        actions, buffer_actions = super()._sample_action(learning_starts, action_noise, n_envs)
+        if self.noisy and self.cut_returns and self.n_steps > 1 and self.num_timesteps >= learning_starts:
+            greedy = self._team.greedy_actions(self, self._last_obs, noise=False)
+            self._random_actions.strayed = np.flatnonzero(buffer_actions != greedy).tolist()
+        return actions, buffer_actions
 
     def _on_step(self) -> None:
         super()._on_step()
@@ -145,40 +157,9 @@ class Rainbow(DoubleDQN):
         if self.prioritized:
             self.logger.record("train/priority_beta", self._current_beta())
 
-    def _needs_reviews(self) -> bool:
-        return super()._needs_reviews() or self.n_atoms > 1
-
-    def _review(self, review: Review) -> None:
-        """Where returns are clipped alike, all actions look alike. So the support grows, or else the user is told."""
-        super()._review(review)
-        if self.n_atoms == 1:
-            return
-        ends = self.q_net.atoms[0].item(), self.q_net.atoms[-1].item()
-        returns, rewards = review.td_targets(review.batch, self.q_net_target), review.rewards()
-        extremes = th.cat([returns.ravel(), th.stack(rewards.aminmax()), returns.new_zeros(1)]).aminmax()
-        low, high = support.grown_ends(ends, *map(float, extremes))
-        low, high = low if self.v_min is None else ends[0], high if self.v_max is None else ends[1]
-        if (low, high) != ends:
-            for network in (self.q_net, self.q_net_target):
-                support.move_atoms(network.atoms, self._output_layers(network), low, high)
-        self.logger.record("train/v_min", low)
-        self.logger.record("train/v_max", high)
-        clipped = (returns != returns.clamp(low, high)).float().mean()
-        if clipped > MOST_CLIPPED and (self.v_min, self.v_max) != (None, None):
-            warnings.warn(
-                f"Many returns lie outside v_min={self.v_min} to v_max={self.v_max} and are clipped. Leave both out, "
-                "and the range follows the returns.",
-                stacklevel=1,  # one place, so Python shows it once
-            )
-
-    def _output_layers(self, network: Any) -> list[th.nn.Module]:
-        if not isinstance(network, RainbowQNetwork):
-            return super()._output_layers(network)
-        return [stream.layers[-1] for stream in (network.action_stream, network.value_stream) if stream is not None]
-
-    def _duties_of_train(self) -> dict[str, str]:
-        sampling = dict.fromkeys(("_sample", "_update_priorities"), "prioritized=True") if self.prioritized else {}
-        return super()._duties_of_train() | sampling
+    @property
+    def _review(self) -> Any:
+        return partial(support.fit_support, self) if self.n_atoms > 1 else None
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -194,19 +175,10 @@ class Rainbow(DoubleDQN):
         **kwargs: Any,
     ) -> tuple[int, BaseCallback]:
         ready = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
-        if reset_num_timesteps:
-            self._beta_start = [self.priority_beta, 0]
+        if reset_num_timesteps and self.priority_beta_steps is None:
+            self._beta_start = [self.priority_beta, self.lifetime_steps]
+        self._current_beta()  # a new priority_beta rises from here
         return ready
-
-    def _checked_settings(self, given: Settings) -> Settings:
-        checked = super()._checked_settings(settings.checked(given))
-        if self._beta_start[:1] != [checked["priority_beta"]]:
-            self._beta_start = [checked["priority_beta"], self.num_timesteps if self._beta_start else 0]
-        return checked
-
-    def _shaping_settings(self, checked: Settings) -> list[str]:
-        names = [*super()._shaping_settings(checked), "dueling", "noisy", "n_atoms"]
-        return names + ["noisy_sigma"] * checked["noisy"] + ["v_min", "v_max"] * (checked["n_atoms"] > 1)
 
     def _make_policy(self, **more: Any) -> Any:
         head = Head._make(getattr(self, name) for name in Head._fields)

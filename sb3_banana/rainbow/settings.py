@@ -3,7 +3,8 @@
 from functools import partial
 
 from sb3_banana.checks import number, switch, whole_number
-from sb3_banana.ddqn.settings import Check, Settings, or_none, share
+from sb3_banana.ddqn.settings import RULES as PLAIN_RULES
+from sb3_banana.ddqn.settings import Check, Rules, Settings, count, or_none, share
 
 MAX_ATOMS = 10_000
 
@@ -12,6 +13,7 @@ CHECKS: dict[str, Check] = {
     "prioritized": switch,
     "priority_alpha": share,
     "priority_beta": share,
+    "priority_beta_steps": or_none(count),
     "noisy": switch,
     "noisy_sigma": partial(number, low=0, high=100),
     "n_atoms": lambda name, value: whole_number(f"{name} (1 for no distribution)", value or 1, 1, MAX_ATOMS),
@@ -42,9 +44,17 @@ def _epsilon(settings: Settings) -> Settings:
     """Noise takes the place of epsilon, unless one of the ``exploration_`` arguments asks for it."""
     start, floor = settings["exploration_initial_eps"], settings["exploration_final_eps"]
     is_left_out = settings["exploration_fraction"] is None and settings["exploration_weights"] is None
-    is_left_out &= settings["exploration_hold"] == 1
+    is_left_out &= settings["exploration_hold"] == 1 and settings["exploration_steps"] is None
     if start == "auto":
         start = 0.0 if settings["noisy"] and is_left_out and floor == settings["exploration_decay"] == "auto" else 1.0
     if floor == "auto":
         floor = 0.0 if start == 0 else 0.01
     return {"exploration_initial_eps": start, "exploration_final_eps": floor}
+
+
+def _shaping(checked: Settings) -> list[str]:
+    names = [*PLAIN_RULES.shaping(checked), "dueling", "noisy", "n_atoms"]
+    return names + ["noisy_sigma"] * checked["noisy"] + ["v_min", "v_max"] * (checked["n_atoms"] > 1)
+
+
+RULES = Rules((*PLAIN_RULES.names, *CHECKS), checked, _shaping)

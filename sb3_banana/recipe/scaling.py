@@ -1,80 +1,89 @@
 """The setting ``scaling``: a network takes and gives numbers in the task's units, while its layers see ones near 1.
 
-The scales are buffers of the networks, applied by forward hooks. So they serve a network of any class, and are saved
-and exported with its weights.
+The scales are buffers of the networks, applied by hooks. So they serve a network of any class, and are saved and
+exported with its weights. ``fitting.py`` chooses their values.
 """
 
 from typing import Any
 
+import numpy as np
 import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
-FARTHEST_INPUT = 4  # a scale is chosen so that no input lies farther from the centre
-FLAG_SIZE = 0.35  # the least root mean square of all flags together
-OUTGROWN = 4  # a scale is kept until it is wrong by this factor, because each change disturbs what has been learned
+REACH = 8.0  # a scaled input beyond this size is squashed, so that one odd reading cannot swamp the others
 
 
 def add_scales(network: Any, of_values: bool) -> None:
     """Give a Q-network scales that change nothing yet. An extractor that learns, such as a CNN, gets none."""
-    extractor = network.features_extractor
+    extractor: Any = network.features_extractor
+    device = network.device
     if isinstance(extractor, FlattenExtractor | CombinedExtractor) and not list(extractor.parameters()):
-        extractor.register_buffer("centre", th.zeros(extractor.features_dim, device=network.device))
-        extractor.register_buffer("factor", th.ones(extractor.features_dim, device=network.device))
+        extractor.register_buffer("centre", th.zeros(extractor.features_dim, device=device))
+        extractor.register_buffer("factor", th.ones(extractor.features_dim, device=device))
+        _add_newer_buffer(extractor, "reach", th.full((1,), REACH, device=device), in_older_files=1e30)
         extractor.register_forward_hook(scale_inputs)
+        if precise_parts(network.observation_space):
+            _add_newer_buffer(
+                network, "origin", th.zeros(extractor.features_dim, device=device).double(), in_older_files=0
+            )
+            network.register_forward_pre_hook(shift_observations)
     if of_values:
-        network.register_buffer("unit", th.ones(1, device=network.device))
+        network.register_buffer("unit", th.ones(1, device=device))
+        _add_newer_buffer(network, "has_unit", th.tensor(False, device=device), in_older_files=True)
         network.register_forward_hook(scale_values, prepend=True)  # before any mask
 
 
+def _add_newer_buffer(module: th.nn.Module, name: str, value: th.Tensor, in_older_files: float) -> None:
+    def complete(_: Any, saved: dict[str, th.Tensor], prefix: str, *rest: Any) -> None:
+        saved.setdefault(prefix + name, th.full_like(value, in_older_files))
+
+    module.register_buffer(name, value)
+    module.register_load_state_dict_pre_hook(complete)
+
+
+def precise_parts(space: spaces.Space) -> dict[Any, slice]:
+    """The parts of an observation that have more digits than float32, each with its columns among the inputs."""
+    found, start = {}, 0
+    for key, part in space.items() if isinstance(space, spaces.Dict) else [(None, space)]:
+        end = start + get_flattened_obs_dim(part)
+        if isinstance(part, spaces.Box) and not np.can_cast(part.dtype, np.float32):
+            found[key] = slice(start, end)
+        start = end
+    return found
+
+
+def from_origin(network: Any, observations: Any) -> Any:
+    """SB3 rounds observations to float32. A timestamp would lose its last digits there, so its origin is taken off."""
+    if not hasattr(network, "origin"):
+        return observations
+    parts = dict(observations) if isinstance(observations, dict) else {None: observations}
+    for key, columns in precise_parts(network.observation_space).items():
+        parts[key] = parts[key] - network.origin[columns].to(parts[key].dtype).view(parts[key].shape[1:])
+    return parts.get(None, parts)
+
+
+def shift_observations(network: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return from_origin(network, inputs[0]), *inputs[1:]
+
+
 def scale_inputs(extractor: Any, _: Any, inputs: th.Tensor) -> th.Tensor:
-    return (inputs - extractor.centre) * extractor.factor
+    """Linear within ``reach`` of the centre, and logarithmic beyond."""
+    scaled = (inputs - extractor.centre) * extractor.factor
+    near = scaled.clamp(-extractor.reach, extractor.reach)
+    return near + scaled.sign() * (1 + (scaled - near).abs()).log()
 
 
 def scale_values(network: Any, _: Any, outputs: th.Tensor) -> th.Tensor:
     return outputs * network.unit
 
 
+def unit_of(network: Any) -> float:
+    """The size of a typical reward, as far as the network knows it."""
+    return network.unit.item() if hasattr(network, "unit") else 1.0
+
+
 def unitless(loss: th.Tensor, network: Any) -> th.Tensor:
     """A squared error as the layers see it, so that Adam's epsilon and ``max_grad_norm`` suit rewards of any size."""
     return loss / network.unit[0] ** 2 if hasattr(network, "unit") else loss
-
-
-def input_scales(inputs: th.Tensor, centre: th.Tensor, factor: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-    """New scales for those columns of a batch of ``inputs`` that have none yet or have outgrown theirs.
-
-    A column that never varies is only centred. Flags and one-hot values keep their zeros, and are enlarged if few
-    of them are set. Otherwise the states of a large Discrete space would all look nearly alike.
-    """
-    lowest, highest = inputs.amin(dim=0), inputs.amax(dim=0)
-    is_outgrown = th.maximum(highest - centre, centre - lowest) * factor > OUTGROWN * FARTHEST_INPUT
-    is_flag = (inputs * (1 - inputs)).abs().amax(dim=0) == 0
-    if (factor == 1).all() and (share_set := inputs[:, is_flag].mean()) > 0:
-        factor = th.where(is_flag, (FLAG_SIZE * share_set.rsqrt()).clamp(min=1), factor)
-    due = ((is_outgrown | (factor == 1) | (centre == 0)) & ~is_flag).nonzero().ravel()
-    mean = inputs[:, due].cpu().double().mean(dim=0).to(inputs)
-    offsets = inputs[:, due] - mean
-    spread = th.maximum(offsets.square().mean(dim=0).sqrt(), offsets.abs().amax(dim=0) / FARTHEST_INPUT)
-    return centre.index_copy(0, due, mean), factor.index_copy(0, due, th.where(spread > 0, 1 / spread, factor[due]))
-
-
-def value_unit(rewards: th.Tensor, unit: float) -> float:
-    """The mean size of the rewards that are not 0, or else the ``unit`` in use while that is good enough."""
-    size = rewards.abs().sum().item() / max(rewards.count_nonzero().item(), 1)
-    return size if size > 0 and (unit == 1 or size > OUTGROWN * unit) else unit
-
-
-def fit_scales(networks: list[Any], output_layers: list[th.nn.Module], batches: list[Any], rewards: th.Tensor) -> None:
-    """Fit the scales of the online and the target network to batches of observations and to all rewards so far."""
-    online, extractor = networks[0], networks[0].features_extractor
-    if hasattr(extractor, "centre"):
-        inputs = th.cat([online.extract_features(batch, extractor.forward) for batch in batches])  # without the hook
-        centre, factor = input_scales(inputs, extractor.centre, extractor.factor)
-        for network in networks:
-            network.features_extractor.centre.copy_(centre)
-            network.features_extractor.factor.copy_(factor)
-    if hasattr(online, "unit") and (unit := value_unit(rewards, old := online.unit.item())) != old:
-        for network in networks:
-            network.unit.fill_(unit)
-        for layer in output_layers:  # so that no Q-value grows with its unit (van Hasselt et al. 2016, PopArt)
-            for parameter in layer.parameters():
-                parameter.mul_(min(old / unit, 1))

@@ -5,12 +5,14 @@ from typing import Any
 Settings = dict[str, Any]
 
 # A setting that is newer than a zip gets its default, or the value here where the default would change the model.
-_AS_BEFORE = {"predict_with": "online", "mask_source": None}
+_AS_BEFORE = {"predict_with": "online", "mask_source": None, "cut_returns": False}
 
 
 def upgrades_for(settings: Settings) -> Settings:
     """Attributes that older releases and stock ``DQN`` do not save, and that follow from those that they do."""
     upgrades: Settings = {name: value for name, value in _AS_BEFORE.items() if name not in settings}
+    if settings.get("weight_decay") == "adaptive":  # a rule that is gone had chosen this rate, or was about to begin
+        upgrades["weight_decay"] = settings.get("_decay_rate") or 0.01
     if settings.get("format_version", 1) > 1:
         return upgrades
     sigma = {"noisy_sigma": settings["noisy_sigma"]} if settings.get("noisy") else {}

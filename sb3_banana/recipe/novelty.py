@@ -1,0 +1,74 @@
+"""The setting ``novelty``: while a task has hardly paid a reward, a scout looks for observations that are new.
+
+The scout is a sibling of the model that is paid for reaching rare observations. It plays some of the episodes, and the
+model learns from those with the true rewards. So the bonus never reaches a score, a log or the model's own values.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch as th
+
+from sb3_banana.recipe.scaling import from_origin
+
+if TYPE_CHECKING:
+    from sb3_banana.ddqn import DoubleDQN
+
+SCOUT = {"gamma": 0.96}
+ENOUGH_GAINS = 200  # positive rewards, after which the model has enough to learn from
+IDLE_SHARE = 0.25  # of steps that pay nothing. Where nearly every step costs, what is untried looks best anyway.
+GAIN = 5.0  # what a true positive reward is worth to the scout. A first visit is worth 1.
+CELLS = 2  # scaled inputs that round to the same multiple of 1 / CELLS count as the same observation
+RENEW_EVERY = 250  # environment steps
+CHUNK = 4096  # rows that are read at a time
+
+
+def wants_scout(rewards: np.ndarray) -> bool:
+    return bool(np.count_nonzero(rewards > 0) < ENOUGH_GAINS and np.mean(rewards == 0) >= IDLE_SHARE)
+
+
+def bonuses(keys: np.ndarray, dones: np.ndarray) -> np.ndarray:
+    """1 / sqrt(visits) for the first visit of an observation in each episode, and 0 for the others.
+
+    :param keys: A number for the observation that each step has led to, ``(rows, envs)``.
+    :param dones: Whether that step ended its episode.
+    """
+    episodes = (np.cumsum(dones, axis=0) - dones).astype(np.int64) * dones.shape[1] + np.arange(dones.shape[1])
+    kinds = np.unique(keys, return_inverse=True)[1].ravel()
+    firsts = np.unique(episodes.ravel() * keys.size + kinds, return_index=True)[1]
+    paid = np.zeros(keys.size, np.float32)
+    paid[firsts] = np.bincount(kinds[firsts])[kinds[firsts]] ** -0.5
+    return paid.reshape(keys.shape)
+
+
+class Visits:
+    """A key for each observation in a replay buffer. All of it follows from the buffer, so none of it is saved."""
+
+    def __init__(self, buffer: Any) -> None:
+        self.buffer, self.keys = buffer, np.zeros(buffer.rewards.shape, np.int64)
+        self.read_at: int | None = None  # the model's step
+
+    def scouts_rewards(self, model: "DoubleDQN") -> np.ndarray:
+        buffer, size, step = self.buffer, self.buffer.size(), model.lifetime_steps
+        n_new = size if self.read_at is None else min((step - self.read_at) // buffer.n_envs, size)
+        places = np.arange((buffer.pos - n_new) * buffer.n_envs, buffer.pos * buffer.n_envs) % self.keys.size
+        for start in range(0, len(places), CHUNK):
+            rows, envs = np.divmod(places[start : start + CHUNK], buffer.n_envs)
+            self.keys[rows, envs] = _keys(model.q_net, _next_observations(buffer, rows, envs))
+        self.read_at, rewards = step, np.zeros_like(buffer.rewards)
+        rewards[:size] = bonuses(self.keys[:size], buffer.dones[:size]) + GAIN * (buffer.rewards[:size] > 0)
+        return rewards
+
+
+def _next_observations(buffer: Any, rows: np.ndarray, envs: np.ndarray) -> Any:
+    if buffer.optimize_memory_usage:
+        return buffer.to_torch(buffer.observations[(rows + 1) % buffer.buffer_size, envs])
+    if isinstance(stored := buffer.next_observations, dict):
+        return {key: buffer.to_torch(part[rows, envs]) for key, part in stored.items()}
+    return buffer.to_torch(stored[rows, envs])
+
+
+@th.no_grad()
+def _keys(network: Any, observations: Any) -> np.ndarray:
+    inputs = network.extract_features(from_origin(network, observations), network.features_extractor).cpu().numpy()
+    return np.array([hash(row.tobytes()) for row in np.rint(inputs * CELLS).astype(np.int32)])

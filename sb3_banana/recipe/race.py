@@ -1,0 +1,57 @@
+"""``gamma="auto"`` and ``weight_decay="auto"``: a few learners race, and their scores choose the settings.
+
+No one value suits all tasks, and TD errors do not tell which does. So each entrant plays some episodes with no random
+actions, its trials. The best one leads, and the others drop out one by one (successive halving).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+# On a tie, the earlier one wins.
+ENTRANTS = (
+    {"gamma": 0.992, "weight_decay": 0.02},  # for distant goals, and values that have to be precise
+    {"gamma": 0.96, "weight_decay": 0.5},  # for noisy tasks, whose luck a network would learn by heart
+    {"gamma": 0.7, "weight_decay": 0.02},  # for tasks in which an action has no lasting effect
+)
+DROPS = (20_000, 60_000)  # the steps of the race at which the last entrant drops out
+JUDGE_EVERY = 2000  # environment steps
+FEWEST_TRIALS = 3
+
+Trials = list[tuple[int, float]]  # the step of the race at which each one ended, and its score
+
+
+def entrants_for(raced: list[str]) -> list[dict[str, float]]:
+    """The different values of those settings that were left on ``"auto"``."""
+    values = dict.fromkeys(tuple(entrant[name] for name in raced) for entrant in ENTRANTS)
+    return [dict(zip(raced, each, strict=True)) for each in values]
+
+
+def form(trials: Trials, step: int) -> tuple[float, float] | None:
+    """The mean score in the latest third of the race, and its standard error. None if there are too few trials."""
+    if len(trials) < FEWEST_TRIALS:
+        return None
+    n_recent = sum(ended > step * 2 / 3 for ended, _ in trials)
+    scores = np.array([score for _, score in trials[-max(n_recent, FEWEST_TRIALS) :]])
+    return scores.mean(), scores.std(ddof=1) / math.sqrt(len(scores))
+
+
+def ranking(trials: dict[int, Trials], step: int) -> list[int]:
+    """The entrants, the best first. A later one passes an earlier one only by more than luck would explain."""
+    forms: dict[int, Any] = {entrant: form(each, step) for entrant, each in trials.items()}
+
+    def beats(later: int, earlier: int) -> bool:
+        if forms[later] is None or forms[earlier] is None:
+            return False
+        return forms[later][0] - forms[earlier][0] > math.hypot(forms[later][1], forms[earlier][1])
+
+    ranked: list[int] = []
+    for entrant in sorted(trials):
+        ranked.insert(next((i for i, other in enumerate(ranked) if beats(entrant, other)), len(ranked)), entrant)
+    return ranked
+
+
+def places(step: int) -> int:
+    """How many entrants may still be in the race."""
+    return 1 + sum(step < drop for drop in DROPS)

@@ -1,0 +1,75 @@
+"""Now and then, a look at the replay buffer fits a model's scales and Rainbow's support to its task."""
+
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch as th
+
+from sb3_banana.owners import Owner
+from sb3_banana.recipe import fitting
+from sb3_banana.recipe.mirror import mirror_half
+
+if TYPE_CHECKING:
+    from sb3_banana.ddqn import DoubleDQN
+
+INTERVAL = 750  # environment steps and gradient steps, counted together
+N_RANDOM, N_NEWEST = 256, 512  # transitions. The newest reach back to about the previous review.
+
+
+class Reviews(Owner):
+    """When the last review was, and the ``reward_limit`` at which the rewards of a batch are cut off."""
+
+    SAVED_AS: ClassVar = {"last": "_reviewed_at", "reward_limit": "_reward_limit"}
+
+    def __init__(self) -> None:
+        self.last: int | None = None
+        self.reward_limit: float | None = None
+
+    def hold_when_due(self, model: "DoubleDQN") -> None:
+        clock = model.lifetime_steps + model._n_updates
+        if not (model.scaling or model._review) or (self.last is not None and 0 <= clock - self.last < INTERVAL):
+            return
+        self.last, random_state = clock, np.random.get_state()
+        model.policy.set_training_mode(False)
+        with th.no_grad():
+            batch = model.replay_buffer.sample(N_RANDOM, env=model.get_vec_normalize_env())
+            rewards = _all_rewards(model, batch)
+            if model.scaling:
+                rewards = self._fit_scales(model, batch, rewards)
+            if model._review:
+                model._review(batch, rewards)
+        np.random.set_state(random_state)  # a review that changes nothing leaves the run as it was
+
+    def _fit_scales(self, model: "DoubleDQN", batch: Any, rewards: np.ndarray) -> np.ndarray:
+        """Returns the rewards with the odd ones cut off."""
+        networks, mirror, limit = [model.q_net, model.q_net_target], model._mirror, fitting.reward_limit(rewards)
+        self.reward_limit = limit * model.n_steps if limit < math.inf else None
+        rewards = rewards.clip(-limit, limit)
+        batches = [mirror_half(each, mirror) if mirror else each for each in (batch, *_newest(model))]
+        fitting.fit_inputs(networks, [each.observations for each in batches], mirror)
+        fitting.fit_unit(networks, rewards)
+        return rewards
+
+    def tamed(self, samples: Any) -> Any:
+        """One huge reward would drown all others in a squared error, for as long as it is in the buffer."""
+        limit = self.reward_limit
+        return samples if limit is None else samples._replace(rewards=samples.rewards.clamp(-limit, limit))
+
+
+def _newest(model: "DoubleDQN") -> list[Any]:
+    """A batch that shows a rare state as soon as it has been reached, if the buffer can give one."""
+    buffer = model.replay_buffer
+    with suppress(NotImplementedError, AttributeError):
+        ages = np.arange(N_NEWEST) // buffer.n_envs % max(buffer.size(), 1)
+        return [buffer._get_samples((buffer.pos - 1 - ages) % buffer.buffer_size, model.get_vec_normalize_env())]
+    return []
+
+
+def _all_rewards(model: "DoubleDQN", batch: Any) -> np.ndarray:
+    """A batch would miss the rare ones, so it serves only where the buffer keeps them in its own way."""
+    buffer = model.replay_buffer
+    if not isinstance(getattr(buffer, "rewards", None), np.ndarray) or not buffer.size():
+        return batch.rewards.cpu().numpy().ravel()
+    return buffer._normalize_reward(buffer.rewards[: buffer.size()], model.get_vec_normalize_env()).ravel()
