@@ -27,7 +27,9 @@ NETWORK = (
     *named("policy.", "set_training_mode"),
     *named("sb3_banana.ddqn.policies:", "_set_mode"),
     *named("sb3_banana.spaces.masks:", "mask_values legal_only legal_actions"),
-    *named("sb3_banana.recipe.scaling:", "scale_inputs scale_values"),
+    *named(
+        "sb3_banana.recipe.scaling:", "scale_inputs scale_values unit_of shift_observations from_origin precise_parts"
+    ),
     *named("stable_baselines3.common.policies:", "preprocess_obs"),
     *named("stable_baselines3.common.preprocessing:", "preprocess_obs is_image_space"),
     *named("torch.nn.functional:", "linear conv2d layer_norm relu one_hot"),
@@ -52,6 +54,7 @@ TWINS = Twins(
         ),
         SAMPLING: (
             *named("model.", "_sample"),
+            "sb3_banana.recipe.review:Reviews.tamed",
             *named("buffer.", "sample _get_samples _normalize_obs _normalize_reward to_torch"),
             *named("sb3_banana.ddqn.ddqn:", "mirror_half"),
             *named("sb3_banana.ddqn.replay:", "transitions_at"),
@@ -59,7 +62,7 @@ TWINS = Twins(
         LOSS: (
             *NETWORK,
             *GRADIENT,
-            *named("model.", "_penalize_gaps _loss _q_and_targets _record_values"),
+            *named("model.", "_penalize_gaps _loss _q_and_targets"),
             # These two still run, but they have to pass the twins' batches and networks on untouched.
             *("sb3_banana.ddqn.ddqn:DoubleDQN.train", "sb3_banana.ddqn.targets:assign_roles"),
             *named("sb3_banana.ddqn.targets:", "action_gaps td_target td_losses"),
@@ -71,5 +74,5 @@ TWINS = Twins(
     buffer_classes=(ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, NStepDictReplayBuffer),
     find_head=find_head,
     is_prioritized=lambda _: False,
-    hooks=(masks.mask_values, scaling.scale_inputs, scaling.scale_values),
+    hooks=(masks.mask_values, scaling.scale_inputs, scaling.scale_values, scaling.shift_observations),
 )

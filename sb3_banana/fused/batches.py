@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from sb3_banana.fused.encoding import Encoder
+from sb3_banana.fused.kernels.losses import Batch
 from sb3_banana.jit import compiled
-
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def empty_batch(size: int, n_values: int) -> Batch:
@@ -42,9 +41,15 @@ def from_samples(samples: Any, encoder: Encoder, gamma: float, weighted: bool) -
 
 @compiled
 def gather(
-    batch: Batch, stored: tuple[np.ndarray, ...], places: np.ndarray, newest: int, n_steps: int, gamma: float
+    batch: Batch,
+    stored: tuple[np.ndarray, ...],
+    places: np.ndarray,
+    newest: int,
+    n_steps: int,
+    gamma: float,
+    limit: float,
 ) -> None:
-    """The twin of ``transitions_at``, except for the observations.
+    """The twin of ``transitions_at`` and of ``Reviews.tamed``, except for the observations.
 
     :param places: Holds the rows, and then the columns. It gets the places of s, and then those of s', each as
         ``row * n_envs + column``.
@@ -62,7 +67,7 @@ def gather(
             last = (last + 1) % n_rows
             total += discount * rewards[last, env]
             discount *= gamma
-        actions[i], returns[i] = stored_actions[first, env, 0], total
+        actions[i], returns[i] = stored_actions[first, env, 0], min(max(total, -limit), limit)
         discounts[i] = discount * (1.0 - dones[last, env] * (1.0 - timeouts[last, env]))
         places[0, i], places[1, i] = first * n_envs + env, last * n_envs + env
 

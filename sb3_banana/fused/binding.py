@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_banana.fused import updates
-from sb3_banana.fused.verdict import ADAM_EXTRAS, LOSS, OPTIMIZER, TARGET_UPDATE, Verdict, has_coupled_decay
+from sb3_banana.fused.kernels import updates
+from sb3_banana.fused.verdict import ACTING, ADAM_EXTRAS, LOSS, OPTIMIZER, TARGET_UPDATE, Verdict, has_coupled_decay
 
 ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 
@@ -19,7 +19,7 @@ class Binding:
         self.online, target = (list(network.parameters()) for network in networks)
         self.optimizer, parts = optimizer, verdict.fused_parts
         roles: dict[int, list[Any]] = {updates.ONLINE: self.online}
-        if parts & {LOSS, TARGET_UPDATE}:
+        if parts & {ACTING, LOSS, TARGET_UPDATE}:
             roles[updates.TARGET] = target
         if LOSS in parts:
             roles[updates.GRADIENT] = self.gradients = list(map(th.zeros_like, self.online))

@@ -24,16 +24,17 @@ class Field(NamedTuple):
 
 
 class Encoder:
-    """:param normalize_images: As in SB3's policies: whether pixels are divided by 255."""
+    """For one Q-network, whose ``origin``, if it has one, is taken off each value before that is rounded."""
 
-    def __init__(self, space: spaces.Space, normalize_images: bool) -> None:
+    def __init__(self, space: spaces.Space, network: Any) -> None:
         self.fields: list[Field] = []
-        self.width, self.is_vector = 0, isinstance(space, spaces.Box) and len(space.shape) == 1
+        self.origin = getattr(network, "origin", th.empty(0, dtype=th.float64)).numpy()
+        self.width, self.is_vector = 0, isinstance(space, spaces.Box) and len(space.shape) == 1 and not len(self.origin)
         part: Any
         for key, part in parts_of(space).items():
             is_one_hot = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
             choices = np.ravel(getattr(part, "nvec" if part.shape else "n")) if is_one_hot else NOT_ONE_HOT
-            divisor = np.float32(255 if normalize_images and is_image_space(part) else 1)
+            divisor = np.float32(255 if network.normalize_images and is_image_space(part) else 1)
             self.fields.append(Field(key, math.prod(part.shape), self.width, choices.astype(np.int64), divisor))
             self.width += get_flattened_obs_dim(part)
 
@@ -63,9 +64,10 @@ class Encoder:
             values = observations[key] if isinstance(observations, dict) else observations
             values = values.reshape(-1, n_values)
             if values.dtype.char in "eg":  # Numba has no half or extended precision
-                _encode(values[places].astype(np.float32), np.arange(len(places)), rows, start, choices, divisor)
+                values = values[places].astype(np.float32)
+                _encode(values, np.arange(len(places)), rows, start, choices, divisor, self.origin)
             else:
-                _encode(values, places, rows, start, choices, divisor)
+                _encode(values, places, rows, start, choices, divisor, self.origin)
 
 
 def parts_of(space: spaces.Space) -> dict[Any, spaces.Space]:
@@ -73,9 +75,8 @@ def parts_of(space: spaces.Space) -> dict[Any, spaces.Space]:
 
 
 @compiled
-def _encode(
-    values: np.ndarray, places: np.ndarray, rows: np.ndarray, start: int, choices: np.ndarray, divisor: np.float32
-) -> None:
+def _encode(values: Any, places: Any, rows: Any, start: int, choices: Any, divisor: np.float32, origin: Any) -> None:
+    offsets = origin[start : start + values.shape[1]].astype(values.dtype)
     for i, place in enumerate(places):
         if place >= len(values):  # compiled code checks no index by itself
             raise ValueError("The environment's observations do not have the shape of its observation_space.")
@@ -83,6 +84,8 @@ def _encode(
         if len(choices) == 0:
             for j in range(len(source)):
                 row[j] = source[j]
+            for j in range(len(offsets)):
+                row[j] = source[j] - offsets[j]
             for j in range(len(source) if divisor != 1 else 0):
                 row[j] /= divisor
         for j, count in enumerate(choices):

@@ -1,6 +1,6 @@
 """Describes a Q-network as a table of layers. Compiled code checks no bounds, so every size is checked here.
 
-A new kind of layer is read in ``_Reader.add``, gets its two passes in ``layers.py``, and is named in ``network.py``.
+A new kind of layer is read in ``_Reader.add``, and gets its two passes in ``kernels/layers.py`` and ``network.py``.
 """
 
 import dis
@@ -16,9 +16,9 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import CombinedExtractor
 from torch import nn
 
+from sb3_banana.fused import kernels
 from sb3_banana.fused.encoding import parts_of
 
-LINEAR, NOISY, CONVOLUTION, LAYER_NORM, RELU, TANH, COLUMNS, JOIN, JOINT_VALUES, DUELING = range(10)
 ILLEGAL = -1e30  # the Q-value of an action that a mask rules out
 LARGEST_BOARD, MOST_FILTERS = 19 * 19, 64  # torch's convolution is faster beyond these
 CALLS_ONLY = re.compile(
@@ -73,24 +73,24 @@ def describe(network: Any, head: Head | None, space: spaces.Space, n_actions: in
     reader, n_atoms = _Reader(network), 1 if head.atoms is None else len(head.atoms)
     features = reader.add_extractor(network.features_extractor, space)
     scaled = 0 if reader.layers else reader.n_values  # the twins scale the observation, and torch the features
-    _require(all(len(scale) in (0, scaled) for scale in constants(network, head)[3:]), "these input scales")
+    _require(all(len(scale) in (0, scaled) for scale in constants(network, head)[3:5]), "these input scales")
     trunk, ends, draws = reader.add_all(head.trunk, *features), list[int](), list[int]()
     for stream, n_outputs in zip(head.streams, (n_actions * n_atoms, n_atoms), strict=False):
         end, shape = reader.add_all(stream, *trunk, head.noisy_layer)
         if head.joint is not None and not ends and shape == (len(head.joint) * n_atoms,):
-            end, shape = reader.append(JOINT_VALUES, end, (head.joint.shape[1] * n_atoms,))
+            end, shape = reader.append(kernels.JOINT_VALUES, end, (head.joint.shape[1] * n_atoms,))
         _require(shape == (n_outputs,) and end > trunk[0], f"an output of shape {shape}")
         ends.append(end)
         draws.append(reader.n_gaussians - sum(draws))
     if len(ends) == 2:
-        reader.append(DUELING, ends[0], (n_actions * n_atoms,), other=ends[1])
+        reader.append(kernels.DUELING, ends[0], (n_actions * n_atoms,), other=ends[1])
     _require(sorted(reader.used) == list(range(len(reader.places))), "weights that are shared or unused")
     return Layout(reader.layers, [count for count in draws if count])
 
 
 def constants(network: Any, head: Head) -> tuple[th.Tensor, ...]:
-    """What a network holds beside weights: its joint matrix, atoms and unit, and its inputs' centre and factor."""
-    scales = (getattr(network.features_extractor, name, th.empty(0)) for name in ("centre", "factor"))
+    """What a network holds beside weights: its joint matrix, atoms and unit, and the scales of its inputs."""
+    scales = (getattr(network.features_extractor, name, th.empty(0)) for name in ("centre", "factor", "reach"))
     joint = th.empty(1, 1) if head.joint is None else head.joint
     return joint, th.zeros(1) if head.atoms is None else head.atoms, getattr(network, "unit", th.ones(1)), *scales
 
@@ -142,11 +142,11 @@ class _Reader:
             width, start = get_flattened_obs_dim(part), self.n_values
             self.n_values += width
             shape = part.shape if isinstance(part, spaces.Box) else (1, width)
-            source = 0 if is_whole else self.append(COLUMNS, 0, shape, start=start)[0]
+            source = 0 if is_whole else self.append(kernels.COLUMNS, 0, shape, start=start)[0]
             end, shape = self.add_all([modules[key]], source, shape)
             _require(len(shape) == 1 or len(parts) == 1, "features that are not flat")
             n_features += shape[0]
-            joined = self.append(JOIN, joined, (n_features,), other=end)[0] if joined else end
+            joined = self.append(kernels.JOIN, joined, (n_features,), other=end)[0] if joined else end
         return joined, shape if len(parts) == 1 else (n_features,)
 
     def add_all(self, modules: list[Any], source: int, shape: Shape, noisy: type | None = None) -> tuple[int, Shape]:
@@ -161,16 +161,16 @@ class _Reader:
         if kind is nn.Unflatten and module.dim in (1, -1) and shape == (math.prod(module.unflattened_size),):
             return source, tuple(module.unflattened_size)
         if kind in (nn.ReLU, nn.Tanh):
-            return self.append(RELU if kind is nn.ReLU else TANH, source, shape)
+            return self.append(kernels.RELU if kind is nn.ReLU else kernels.TANH, source, shape)
         if kind is nn.LayerNorm and (tail := module.normalized_shape) == shape[-len(tail) :]:
             weights = self.claim([module.weight, module.bias], tail, tail)
-            return self.append(LAYER_NORM, source, shape, eps=module.eps, **weights)
+            return self.append(kernels.LAYER_NORM, source, shape, eps=module.eps, **weights)
         if kind is (noisy or nn.Linear) and len(shape) == 1:
             start, units = self.n_gaussians, (module.out_features,)
             sigmas = [module.weight_sigma, module.bias_sigma] if noisy else []
             self.n_gaussians += sum(shape + units) if noisy else 0
             weights = self.claim([module.weight, module.bias, *sigmas], units + shape, units)
-            return self.append(NOISY if noisy else LINEAR, source, units, start=start, **weights)
+            return self.append(kernels.NOISY if noisy else kernels.LINEAR, source, units, start=start, **weights)
         _require(kind is nn.Conv2d and len(shape) == 3, module)
         kernel, filters, is_same = module.kernel_size, module.out_channels, module.padding == "same"
         padding = [(size - 1) // 2 * is_same for size in kernel] if isinstance(module.padding, str) else module.padding
@@ -179,7 +179,7 @@ class _Reader:
         _require(min(out) > 0 and math.prod(shape[1:]) <= LARGEST_BOARD and filters <= MOST_FILTERS, module)
         weights = self.claim([module.weight, module.bias], (filters, shape[0], *kernel), (filters,))
         geometry = {"boards": shape[1:] + out, "kernel": (*kernel, *padding)}
-        return self.append(CONVOLUTION, source, (filters, *out), **geometry, **weights)
+        return self.append(kernels.CONVOLUTION, source, (filters, *out), **geometry, **weights)
 
     def claim(self, tensors: list[Any], weight: Shape, bias: Shape) -> dict[str, Any]:
         """The fields of a layer whose parameters are these ``tensors``, which must have these shapes by turns."""

@@ -4,18 +4,18 @@ import math
 from functools import cache, partial
 from inspect import unwrap
 from operator import attrgetter, is_not
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch as th
 
-from sb3_banana.fused import batches, losses, updates
+from sb3_banana.fused import batches
 from sb3_banana.fused.binding import Binding
 from sb3_banana.fused.definitions import alteration, holders
 from sb3_banana.fused.encoding import Encoder
-from sb3_banana.fused.layout import ROW, constants
-from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET
+from sb3_banana.fused.kernels import losses, updates
+from sb3_banana.fused.kernels.updates import GRADIENT, ONLINE, TARGET
+from sb3_banana.fused.layout import ILLEGAL, ROW, constants
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Learner, Twins, Verdict
 
 _stored = attrgetter("actions", "rewards", "dones", "timeouts")
@@ -43,12 +43,21 @@ class CompiledMethods:
         self.runs_users_code = bool(verdict.obstacles) or not type(model).__module__.startswith("sb3_banana.")
         if verdict.layout is not None:
             layers, draws = verdict.layout
-            self.encoder = Encoder(model.observation_space, model.q_net.normalize_images)
+            self.encoder = Encoder(model.observation_space, model.q_net)
             mask_end = self.encoder.end_of("action_mask") if model.uses_masks else 0
             shared = (tensor.numpy() for tensor in constants(model.q_net, declared.find_head(model.q_net)))  # type: ignore[arg-type]
-            self.network: Any = np.array(layers, ROW), self.tables, int(model.policy.action_space.n), mask_end, *shared
+            self.network: Any = (
+                np.array(layers, ROW),
+                self.tables,
+                int(model.policy.action_space.n),
+                mask_end,
+                ILLEGAL,
+                *shared,
+            )
             gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
             self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
+            self.acting_gaussians = self.gaussians[0, :0], self.gaussians[0]  # without noise, and with it
+            self.roles = {model.q_net: ONLINE, model.q_net_target: TARGET}
             self.env_rows = np.empty((model.n_envs, self.encoder.width), np.float32)
             # One for each size, and with or without weights. Making them anew for every update would take longer.
             self.kept_batch = cache(lambda size, _: batches.empty_batch(size, self.encoder.width))
@@ -74,25 +83,22 @@ class CompiledMethods:
         methods: list[Any] = [self._sample, self._penalize_gaps, self._loss] if LOSS in self.parts else []
         methods += [self._optimize] if self.parts & {LOSS, OPTIMIZER} else []
         methods += [self._update_target] if TARGET_UPDATE in self.parts else []
-        twins = {method.__name__: method for method in methods}
-        if not self.runs_users_code:  # to the compiled layers the mode means nothing, and it takes long to set
-            twins["policy"] = SimpleNamespace(optimizer=self.optimizer, set_training_mode=lambda _: None)
-        return twins
+        return {method.__name__: method for method in methods}
 
-    def _greedy_actions(self, observation: Any) -> np.ndarray:
+    def _greedy_actions(self, observation: Any, network: Any, noise: bool) -> np.ndarray:
         model = self.model
-        if observation is not model._last_obs or not model._is_exploring:  # it may be anything, for either network
-            return self._defined("_greedy_actions")(model, observation)
-        if self.draws:
+        role = self.roles.get(network)
+        if observation is not model._last_obs or not model._is_exploring or role is None:  # these may be anything
+            return self._defined("_greedy_actions")(model, observation, network, noise)
+        if noise and self.draws:
             self._draw_noise(0)
-        actions = np.empty(len(self.env_rows), np.int64)
-        losses.greedy_actions(self.network, self.encoder.rows_of(observation, self.env_rows), self.gaussians, actions)
+        rows, actions = self.encoder.rows_of(observation, self.env_rows), np.empty(len(self.env_rows), np.int64)
+        losses.greedy_actions(self.network, role, rows, self.acting_gaussians[noise], actions)
         return actions
 
     def _sample(self, batch_size: int) -> Any:
         """A batch from the random numbers that SB3 would draw, or SB3's samples if they are too unusual for one."""
         model, buffer, prioritized = self.model, self.model.replay_buffer, self.is_prioritized(self.model)
-        model._duties.undone.clear()  # our own train is running, which leaves none of them out
         if SAMPLING not in self.parts:
             samples = model._sample(batch_size)
             self.indices = samples.indices if prioritized else None
@@ -106,7 +112,8 @@ class CompiledMethods:
             if buffer.n_envs > 1:  # with one choice, NumPy would draw nothing
                 places[1] = np.random.randint(0, buffer.n_envs, batch_size)
         n_steps, gamma = getattr(buffer, "n_steps", 1), float(getattr(buffer, "gamma", model.gamma))
-        batches.gather(batch, _stored(buffer), places, (buffer.pos - 1) % buffer.buffer_size, n_steps, gamma)
+        newest, limit = (buffer.pos - 1) % buffer.buffer_size, model._reviews.reward_limit or math.inf
+        batches.gather(batch, _stored(buffer), places, newest, n_steps, gamma, float(limit))
         self.encoder.encode(buffer.observations, places[0], batch[0])
         self.encoder.encode(buffer.next_observations, places[1], batch[0][batch_size:])
         if model._mirror:
@@ -117,7 +124,7 @@ class CompiledMethods:
         if type(batch) is not tuple:
             return self.model._penalize_gaps(batch)
         self._follow_users_changes()
-        losses.penalize_gaps(self.network, batch, self.gaussians, float(self.model.gap_penalty))
+        losses.penalize_gaps(self.network, batch, float(self.model.gap_penalty))
         return batch
 
     def _loss(self, batch: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> Any:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_banana import DoubleDQN
-from sb3_banana.fused.updates import NEGLIGIBLE
+from sb3_banana.fused.kernels.updates import NEGLIGIBLE
 from tests.ddqn.toys import Scripted, assert_paths_agree, assert_same_state, learned_state
 
 BUFFER_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")

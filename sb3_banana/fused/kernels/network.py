@@ -1,13 +1,14 @@
 """The forward and backward pass of a Q-network, in place on torch's own memory.
 
 ``table`` is the one that ``layout.py`` makes. ``addresses`` holds one for each of the network's parameters, in torch's
-order. ``gaussians`` holds the draws of all noisy layers, end to end.
+order. ``gaussians`` holds the draws of all noisy layers, end to end, or nothing for a pass without noise.
 """
 
 import numpy as np
 
-from sb3_banana.fused import layers, layout
-from sb3_banana.fused.layers import Pair, pair
+from sb3_banana.fused import kernels as kinds
+from sb3_banana.fused.kernels import layers
+from sb3_banana.fused.kernels.layers import Pair, pair
 from sb3_banana.jit import compiled
 
 Tape = tuple[list[np.ndarray], list[Pair], np.ndarray]  # each activation, each layer's weights as used, and the noise
@@ -25,25 +26,25 @@ def forward(
     for layer in table:
         kind, inputs, own = layer.kind, activations[layer.source], pair(layer, addresses)
         outputs = np.empty((len(inputs), layer.n_out), np.float32)
-        if kind == layout.NOISY:
+        if kind == kinds.NOISY and len(noise):
             own = layers.add_noise(own, pair(layer, addresses[2:]), noise[layer.start :])
-        if kind in (layout.LINEAR, layout.NOISY):
+        if kind in (kinds.LINEAR, kinds.NOISY):
             layers.linear(layer, own, inputs, outputs)
-        elif kind == layout.CONVOLUTION:
+        elif kind == kinds.CONVOLUTION:
             layers.convolution(layer, own, inputs, outputs)
-        elif kind == layout.LAYER_NORM:
+        elif kind == kinds.LAYER_NORM:
             layers.layer_norm(layer, own, inputs, outputs)
-        elif kind == layout.RELU:
+        elif kind == kinds.RELU:
             layers.relu(inputs, outputs)
-        elif kind == layout.TANH:
+        elif kind == kinds.TANH:
             layers.tanh(inputs, outputs)
-        elif kind == layout.JOINT_VALUES:
+        elif kind == kinds.JOINT_VALUES:
             layers.joint_values(joint, inputs, outputs)
-        elif kind == layout.DUELING:
+        elif kind == kinds.DUELING:
             layers.dueling(inputs, activations[layer.other], outputs)
-        elif kind == layout.COLUMNS:
+        elif kind == kinds.COLUMNS:
             layers.copy_columns(inputs, layer.start, outputs, 0)
-        elif kind == layout.JOIN:
+        elif kind == kinds.JOIN:
             layers.copy_columns(inputs, 0, outputs, 0)
             layers.copy_columns(activations[layer.other], 0, outputs, inputs.shape[1])
         activations.append(outputs)
@@ -65,25 +66,25 @@ def backward(
         goes_on = layer.source > 0 and table[layer.source - 1].learns
         if not layer.learns:
             continue
-        if kind in (layout.LINEAR, layout.NOISY):
+        if kind in (kinds.LINEAR, kinds.NOISY):
             slope = layers.linear_backward(layer, own, at, inputs, slope, goes_on)
-        elif kind == layout.CONVOLUTION:
+        elif kind == kinds.CONVOLUTION:
             slope = layers.convolution_backward(layer, own, at, inputs, slope, goes_on)
-        elif kind == layout.LAYER_NORM:
+        elif kind == kinds.LAYER_NORM:
             slope = layers.layer_norm_backward(layer, own, at, inputs, slope)
-        elif kind == layout.RELU:
+        elif kind == kinds.RELU:
             slope = layers.relu_backward(outputs, slope)
-        elif kind == layout.TANH:
+        elif kind == kinds.TANH:
             slope = layers.tanh_backward(outputs, slope)
-        elif kind == layout.JOINT_VALUES:
+        elif kind == kinds.JOINT_VALUES:
             slope = layers.joint_values(joint.T.copy(), slope, np.empty_like(inputs))
-        elif kind == layout.DUELING:
+        elif kind == kinds.DUELING:
             slope, slopes[layer.other] = layers.dueling_backward(slope, table[layer.other - 1].n_out)
-        elif kind == layout.JOIN:
+        elif kind == kinds.JOIN:
             at_other = np.empty_like(activations[layer.other][: len(slope)])
             slopes[layer.other] = layers.copy_columns(slope, inputs.shape[1], at_other, 0)
             slope = layers.copy_columns(slope, 0, np.empty_like(inputs), 0)
-        if kind == layout.NOISY:
+        if kind == kinds.NOISY:
             layers.add_noise_backward(at, pair(layer, gradient_addresses[2:]), noise[layer.start :])
         if goes_on:
             for i in range(slopes[layer.source].size):  # both streams read the trunk's output

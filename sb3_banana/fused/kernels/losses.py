@@ -1,33 +1,35 @@
 """Acting and the loss, in compiled code."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from sb3_banana.fused.batches import Batch
-from sb3_banana.fused.categorical import project, softmax
-from sb3_banana.fused.layout import ILLEGAL
-from sb3_banana.fused.network import Tape, backward, forward
-from sb3_banana.fused.updates import GRADIENT, ONLINE, TARGET, ZERO
+from sb3_banana.fused.kernels.categorical import project, softmax
+from sb3_banana.fused.kernels.network import Tape, backward, forward
+from sb3_banana.fused.kernels.updates import GRADIENT, ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
 
 # The table of layers, the addresses as [role, parameter], the number of actions, the column after the observations'
-# action mask or else 0, and the five arrays of layout.constants. Without C51, there is one atom.
-Network = tuple[np.ndarray, np.ndarray, int, int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# action mask or else 0, the value of an illegal action, and then layout.constants. Without C51, there is one atom.
+Network = tuple[Any, ...]
+Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # see batches.py
 Pass = tuple[np.ndarray, Tape]
 
 
 @compiled
-def greedy_actions(network: Network, observations: np.ndarray, gaussians: np.ndarray, actions: np.ndarray) -> None:
-    outputs = _outputs(network, network[1][ONLINE], _scaled(network, observations), gaussians[0])[0]
+def greedy_actions(
+    network: Network, role: int, observations: np.ndarray, gaussians: np.ndarray, actions: np.ndarray
+) -> None:
+    outputs = _outputs(network, network[1][role], _scaled(network, observations), gaussians)[0]
     _write_best_actions(_q_values(network, outputs, observations), actions)
 
 
 @compiled
-def penalize_gaps(network: Network, batch: Batch, gaussians: np.ndarray, gap_penalty: float) -> None:
+def penalize_gaps(network: Network, batch: Batch, gap_penalty: float) -> None:
     """The twin of ``_penalize_gaps``, in place."""
     observations, actions, returns = batch[0][: len(batch[1])], batch[1], batch[2]
-    outputs = _outputs(network, network[1][TARGET], _scaled(network, observations), np.zeros_like(gaussians[0]))[0]
+    outputs = _outputs(network, network[1][TARGET], _scaled(network, observations), np.empty(0, np.float32))[0]
     q_values = _q_values(network, outputs, observations)
     taken = _of_actions(q_values.reshape(len(actions), -1, 1), actions)
     for i in range(len(actions)):
@@ -52,7 +54,7 @@ def loss_and_gradient(
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
-    layers, tables, n_actions, _, joint, atoms, units = network[:7]
+    layers, tables, n_actions, _, _, joint, atoms, units = network[:8]
     size, unit, inputs = len(actions), units[0], _scaled(network, observations)
     # Without noise, one pass of the online network serves both s and s'.
     in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
@@ -89,7 +91,7 @@ def loss_and_gradient(
         else:
             q_taken, td_target = unit * taken[i, 0], returns[i] + discounts[i] * (unit * following[i, 0])
             errors[i] = error = q_taken - td_target
-            steepness = min(max(error, -1.0), 1.0) if huber else 2.0 * error
+            steepness = min(max(error, -unit), unit) if huber else 2.0 * error
             loss = steepness * (error - steepness / 2) if huber else error * error
             slope[0] = weight * steepness / unit
             if through_next:
@@ -104,32 +106,37 @@ def loss_and_gradient(
 @compiled
 def _scaled(network: Network, observations: np.ndarray) -> np.ndarray:
     """The twin of ``scale_inputs``."""
-    centre, factor = network[7:]
+    centre, factor, reach = network[8:]
     inputs = np.empty_like(observations) if len(centre) else observations
-    for row in range(len(inputs)):
-        for column in range(len(centre)):
-            inputs[row, column] = (observations[row, column] - centre[column]) * factor[column]
+    for row in range(len(inputs) if len(centre) else 0):
+        scaled, limit, is_far = inputs[row], reach[0], False
+        for i in range(len(centre)):
+            scaled[i] = (observations[row, i] - centre[i]) * factor[i]
+            is_far |= abs(scaled[i]) > limit
+        for i in range(len(centre) if is_far else 0):
+            if abs(scaled[i]) > limit:
+                scaled[i] = np.copysign(limit + np.log1p(abs(scaled[i]) - limit), scaled[i])
     return inputs
 
 
 @compiled
 def _outputs(network: Network, addresses: np.ndarray, inputs: np.ndarray, gaussians: np.ndarray) -> Pass:
     """The online or the target network's pass, with its outputs as ``(batch, actions, atoms)``."""
-    tape = forward(network[0], addresses, network[4], inputs, gaussians)
+    tape = forward(network[0], addresses, network[5], inputs, gaussians)
     return tape[0][-1].reshape(len(inputs), network[2], -1), tape
 
 
 @compiled
 def _q_values(network: Network, outputs: np.ndarray, observations: np.ndarray) -> np.ndarray:
     """``(batch, actions, atoms)`` to ``(batch, actions)``, with the twins of ``scale_values`` and ``legal_only``."""
-    n_actions, mask_end, _, atoms, units = network[2:7]
+    n_actions, mask_end, illegal, _, atoms, units = network[2:8]
     flat = outputs.reshape(-1, len(atoms))
     means = np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1) * units[0]
     q_values = means.reshape(-1, n_actions)
     for row in range(len(q_values) if mask_end else 0):
         mask = observations[row, mask_end - n_actions : mask_end]
         for action in range(n_actions if mask.max() > 0 else 0):
-            q_values[row, action] = q_values[row, action] if mask[action] > 0 else ILLEGAL
+            q_values[row, action] = q_values[row, action] if mask[action] > 0 else illegal
     return q_values
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from sb3_banana.fused import sparse
-from sb3_banana.fused.categorical import exp
-from sb3_banana.fused.updates import ZERO, float_pointer
+from sb3_banana.fused.kernels import sparse
+from sb3_banana.fused.kernels.categorical import exp
+from sb3_banana.fused.kernels.updates import ZERO, float_pointer
 from sb3_banana.jit import compiled
 
 Pair = tuple[np.ndarray, np.ndarray]  # a weight as (units, fan_in), and its bias
@@ -188,11 +188,11 @@ def joint_values(matrix: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) ->
 def dueling(advantages: np.ndarray, values: np.ndarray, outputs: np.ndarray) -> None:
     n_atoms = values.shape[1]
     sums, share = _sum_actions(advantages, n_atoms), np.float32(n_atoms / advantages.shape[1])
-    for row in range(len(outputs)):
-        for start in range(0, outputs.shape[1], n_atoms):
-            own, combined = advantages[row, start:], outputs[row, start:]
+    own, combined = advantages.reshape(len(values), -1, n_atoms), outputs.reshape(len(values), -1, n_atoms)
+    for row in range(len(values)):
+        for action in range(own.shape[1]):
             for atom in range(n_atoms):
-                combined[atom] = own[atom] - share * sums[row, atom] + values[row, atom]
+                combined[row, action, atom] = own[row, action, atom] - share * sums[row, atom] + values[row, atom]
 
 
 @compiled
@@ -205,9 +205,9 @@ def dueling_backward(slope: np.ndarray, n_atoms: int) -> tuple[np.ndarray, np.nd
 
 @compiled
 def _sum_actions(values: np.ndarray, n_atoms: int) -> np.ndarray:
-    sums = np.empty((len(values), n_atoms), np.float32)
+    sums, by_action = np.empty((len(values), n_atoms), np.float32), values.reshape(len(values), -1, n_atoms)
     for row in range(len(values)):
-        _sum_rows(values[row].reshape(-1, n_atoms), sums[row])
+        _sum_rows(by_action[row], sums[row])
     return sums
 
 
