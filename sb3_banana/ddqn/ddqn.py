@@ -55,6 +55,7 @@ Self = TypeVar("Self", bound="DoubleDQN")
 MATURE_TARGET = 20
 
 
+@saving.with_copies
 class DoubleDQN(DQN):
     """Double DQN (van Hasselt et al. 2016) in which a coin decides which network picks and which one values.
 
@@ -463,7 +464,7 @@ class DoubleDQN(DQN):
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         with saving.model_writer(path) as file:
-            super(DoubleDQN, persistence.flattened(self)).save(file, exclude, include)
+            super(DoubleDQN, persistence.flattened(self, exclude, include)).save(file, exclude, include)
 
     @classmethod
     def load(

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 _MADE_ANEW = ["env_record", "_engine", "_random_actions", "_takeovers", "_mirror", "_is_exploring", "progress"]
 
 
-def flattened(model: "DoubleDQN") -> Any:
+def flattened(model: "DoubleDQN", exclude: Any, include: Any) -> Any:
     """SB3 saves a model's attributes, so this copy has its owners' fields as attributes."""
     flat = copy(model)
     vars(flat).update(saving.header(type(model)), **model.env_record.to_saved())
     for owner in (each for each in vars(model).values() if isinstance(each, Owner)):
         vars(flat).update(owner.to_saved())
     vars(flat).update(model._team.to_saved_with(model))
+    saving.make_savable(flat, exclude, include)
     return flat
 
 

@@ -24,6 +24,7 @@ from sb3_banana.solving import SolveTracker
 from sb3_banana.spaces import env_checks, mask_sources, masks
 from sb3_banana.spaces.observations import note_masks
 from sb3_banana.spaces.vec_env import LeanVecEnv
+from sb3_banana.storage import saving
 from sb3_banana.storage.vector import env_attribute
 
 if TYPE_CHECKING:
@@ -176,6 +177,7 @@ def begin_run(model: "DoubleDQN", total_timesteps: int, reset_num_timesteps: boo
         model._log(f"Back end: {facts.backend}")
     model._takeovers.announce(model)
     if reset_num_timesteps or model._last_obs is None:  # SB3 is about to reset the environment
+        model.env_record.watch_next_reset(model.env)
         end_episodes(model.replay_buffer)
         model._random_actions = RandomActions()
         model._team.restart_turns(model)
@@ -187,6 +189,8 @@ def begin_run(model: "DoubleDQN", total_timesteps: int, reset_num_timesteps: boo
     model._solving.threshold = facts.reward_threshold
     model._epsilon.begin_run(life, resets_steps=reset_num_timesteps)
     model._apply_weight_decay()
+    if not life:  # better to hear now than after the run that something cannot be saved
+        saving.try_saving(model)
 
     experience = MOST_REFILL_STEPS if model.imported else life
     if refill := refill_steps(model.replay_buffer, experience, total_timesteps):
