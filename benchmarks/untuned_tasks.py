@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import TransformObservation, TransformReward
 
+from benchmarks import hard_tasks
 from sb3_banana.suites import find_spec
 
 
@@ -48,4 +49,14 @@ TWELVE = {
     "CliffWalking": Task(partial(registered, newest("CliffWalking"), max_episode_steps=200), -200, -13),
     "Breakout": Task(partial(registered, "MinAtar/Breakout-v1", max_episode_steps=10_000), 0.5, 12),
     "DoorKey": Task(partial(registered, "MiniGrid-DoorKey-5x5-v0"), 0.05, 0.96),
+}
+EIGHT = {
+    "Snake": Task(hard_tasks.Snake, -0.9, 15),
+    "Maze": Task(hard_tasks.Maze, 0.25, 0.99),
+    "2048": Task(hard_tasks.Game2048, 1090, 7000),
+    "Chase": Task(hard_tasks.Chase, -179, 795),
+    "Switches": Task(hard_tasks.Switches, 15, 30),
+    "Battery": Task(hard_tasks.Battery, 0, 537),
+    "DeepSea": Task(hard_tasks.DeepSea, 0, 0.99),
+    "DoorKey-6x6": Task(partial(registered, "MiniGrid-DoorKey-6x6-v0"), 0.02, 0.96),
 }

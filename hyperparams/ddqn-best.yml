@@ -8,6 +8,7 @@ Banana-v0: &best
     net_arch: [128, 128, 128]
   mirror: true # the task is left-right symmetric
   n_steps: 6 # the rays often lose sight of a banana, and a long return still counts it
+  cut_returns: false # tuned with returns that run on through random actions
   gamma: 0.95
   gap_penalty: 0.5 # a wasted step costs little, so the Q-values of good and bad actions lie close together
   tau: 0.01
@@ -26,4 +27,5 @@ BananaMemory-v0:
   <<: *best
   n_timesteps: 5000000
   n_steps: 4
+  cut_returns: false # tuned with returns that run on through random actions
   gamma: 0.96

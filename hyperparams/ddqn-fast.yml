@@ -11,6 +11,7 @@ Banana-v0:
   mirror: true # the task is left-right symmetric
   target_rule: double
   n_steps: 2
+  cut_returns: false # tuned with returns that run on through random actions
   gamma: 0.993
   tau: 0.02
   learning_rate: lin_0.0005 # falls linearly to 0

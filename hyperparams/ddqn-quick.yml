@@ -9,6 +9,7 @@ Banana-v0:
   mirror: true # the task is left-right symmetric
   target_rule: double
   n_steps: 5
+  cut_returns: false # tuned with returns that run on through random actions
   gamma: 0.95
   gap_penalty: 0.5
   tau: 0.03

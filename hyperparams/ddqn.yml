@@ -32,6 +32,7 @@ BananaMemory-v0:
   n_timesteps: 150000
   mirror: true # the task is left-right symmetric
   n_steps: 3
+  cut_returns: false # tuned with returns that run on through random actions
   gamma: 0.99
   tau: 0.02
   learning_rate: 0.0003 # more overfits the first few episodes
@@ -57,6 +58,7 @@ VisualBanana-v0:
   target_rule: double
   mirror: true
   n_steps: 6 # long returns show the cost of turning on the spot
+  cut_returns: false # tuned with returns that run on through random actions
   gap_penalty: 0.6 # and so do wider gaps between the actions
   gamma: 0.94
   tau: 0.02
@@ -81,6 +83,7 @@ CartPole-v1:
   loss: huber
   max_grad_norm: 10
   n_steps: 20 # the cart drifts off the track long after the push that caused it
+  cut_returns: false # tuned with returns that run on through random actions
   gamma: 0.995
   tau: 0.02
   predict_with: target
@@ -105,6 +108,7 @@ LunarLander-v3:
   target_rule: double
   max_grad_norm: 10
   n_steps: 4
+  cut_returns: false # tuned with returns that run on through random actions
   gap_penalty: 0.5
   gamma: 0.997 # with less, hovering costs too little, and the lander may never come down
   tau: 0.01
@@ -126,6 +130,7 @@ MinAtar:
     net_arch: [128, 128, 64]
   target_rule: double
   n_steps: 3
+  cut_returns: false # tuned with returns that run on through random actions
   gap_penalty: 0.5
   gamma: 0.98
   tau: 0.05
@@ -158,7 +163,7 @@ atari:
   exploration_fraction: 0.1
   exploration_final_eps: 0.01
 
-# Any other environment. Both schedules follow the length of the run, so -n is the first thing to change.
+# Any other environment. Nothing here depends on the length of the run, so training for longer is just more steps.
 default:
   n_timesteps: 100000
   policy: auto # the one that fits the observations
@@ -166,19 +171,21 @@ default:
     net_arch: [128, 128]
   mask_source: auto # obey the environment's action masks, if it has any
   scaling: true # the size of observations and rewards does not matter
-  weight_decay: adaptive # only as much as it takes to keep the network from learning noise by heart
+  gamma: auto # a few learners race, and their scores choose these two
+  weight_decay: auto
+  novelty: true # look for new observations while hardly any reward has been found
   target_rule: double
   n_steps: 3
   gap_penalty: 0.5
-  gamma: 0.992
   tau: 0.01
   predict_with: target
-  learning_rate: lin_0.0015
+  learning_rate: 0.0015
+  learning_rate_halved_at: 25000 # environment steps. It is a third at twice as many, and so on.
   batch_size: 128
-  train_freq: 32
-  gradient_steps: 16
+  train_freq: 8
+  replay_ratio: 0.5 # gradient steps for each environment step
   buffer_size: 100000
   learning_starts: 1000
-  exploration_fraction: 0.3
+  exploration_steps: 30000 # epsilon falls linearly over this many
   exploration_final_eps: 0.05
   exploration_hold: 40 # steps at most

@@ -10,6 +10,7 @@ Banana-v0: &banana
 
   target_rule: double
   n_steps: 5
+  cut_returns: false # tuned with returns that run on through random actions
   dueling: true
   prioritized: true
   priority_alpha: 0.5
@@ -45,6 +46,7 @@ VisualBanana-v0:
     optimizer_kwargs: {fused: true}
   mirror: true
   n_steps: 6
+  cut_returns: false # tuned with returns that run on through random actions
   gap_penalty: 0.6
   priority_alpha: 0.2
   noisy_sigma: 0.1 # actions differ by hundredths
@@ -70,6 +72,7 @@ MinAtar:
     net_arch: [128, 128, 64]
   target_rule: double
   n_steps: 3
+  cut_returns: false # tuned with returns that run on through random actions
   gap_penalty: 0.5
   gamma: 0.98
   tau: 0.05

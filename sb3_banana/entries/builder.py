@@ -11,17 +11,18 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.utils import LinearSchedule, get_device
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_banana.checks import ALGORITHMS, algorithms, choice, class_by_name, refuse
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.entries import config
 from sb3_banana.entries.parsing import Entry, parse_values, with_objects
+from sb3_banana.entries.progress import bar_for_long_call
 from sb3_banana.spaces.env_checks import usable_env
-from sb3_banana.spaces.observations import ReadableObservation, readable
+from sb3_banana.spaces.observations import readable
 from sb3_banana.spaces.vec_env import LeanVecEnv
-from sb3_banana.storage.layers import describe, describe_vector
+from sb3_banana.storage.layers import describe, describe_vector, wrap_as_declared
 from sb3_banana.suites import find_spec
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
@@ -35,17 +36,7 @@ def algorithm_of(entry: Entry, base: type[Model]) -> type[Model]:
 
 def wrap_single_env(env: gym.Env, entry: Entry) -> gym.Env:
     """Put the entry's wrappers around one environment and its ``Monitor``, for training and evaluation alike."""
-    from rl_zoo3.utils import get_wrapper_class
-
-    wrapper = get_wrapper_class(entry)
-    return readable(env if wrapper is None else wrapper(env), entry.get("mask_source", "observation"))
-
-
-def with_readable(entry: Entry) -> list[Any]:
-    """The entry's ``env_wrapper``, with the one that ``wrap_single_env`` has added."""
-    own, name = entry.get("env_wrapper") or [], f"{ReadableObservation.__module__}.{ReadableObservation.__name__}"
-    added = [] if name in str(own) else [{name: {"mask_source": entry.get("mask_source", "observation")}}]
-    return [*(own if isinstance(own, list) else [own]), *added]
+    return readable(wrap_as_declared(env, entry.get("env_wrapper")), entry.get("mask_source", "observation"))
 
 
 def on_best_device(make: Callable[..., Model], device: th.device | str = "auto") -> Model:
@@ -83,7 +74,7 @@ def make_model(
     flags = {name: settings.pop(name) for name in config.ZOO_FLAGS.keys() & settings.keys()}
     env_id, options = _task_of(env, counts_wrappers=conf is None)
     name, entry = config.read_entry(str(conf or config.PRESETS / f"{algo}.yml"), env_id)
-    exact = {"env_kwargs": settings.pop("env_kwargs", None) or {}}
+    planned_envs, exact = entry.get("n_envs") or 1, {"env_kwargs": settings.pop("env_kwargs", None) or {}}
     entry = config.merge(entry, parse_values(settings) | exact)
     algorithm: type[DoubleDQN] = algorithm_of(entry, base)
     config.check_entry(entry, algorithm, required=["policy"])
@@ -100,9 +91,12 @@ def make_model(
         refuse("n_envs", settings["n_envs"], f"{envs.num_envs} for the environment that you gave (or give its id)")
     arguments = _arguments_for_model(entry)
     if not settings.keys() & {"train_freq", "gradient_steps"}:
-        arguments |= _same_pace(entry, envs.num_envs)
+        arguments |= _same_pace(entry, planned_envs, envs.num_envs)
     device = flags.pop("device", "auto")
-    return on_best_device(partial(algorithm, env=envs, **arguments, **flags), device)
+    model = on_best_device(partial(algorithm, env=envs, **arguments, **flags), device)
+    if "verbose" not in flags:  # 0 asks for silence, and 1 for SB3's tables
+        model.progress = bar_for_long_call
+    return model
 
 
 def _task_of(env: str | gym.Env | VecEnv, counts_wrappers: bool) -> tuple[str | None, Entry]:
@@ -136,31 +130,28 @@ def _make_vec_env(env: str | gym.Env, entry: Entry, seed: int | None) -> VecEnv:
 
 def _wrap_vec_env(envs: VecEnv, entry: Entry) -> VecEnv:
     """In the order of Zoo's ``create_envs``."""
-    from rl_zoo3.utils import get_wrapper_class
-
-    wrapper: Any = get_wrapper_class(entry, "vec_env_wrapper")
-    envs = envs if wrapper is None else wrapper(envs)
+    envs = wrap_as_declared(envs, entry.get("vec_env_wrapper"))
     if (normalize := entry.get("normalize")) not in (None, False):
-        discount = {"gamma": entry["gamma"]} if "gamma" in entry else {}
+        discount = {"gamma": entry["gamma"]} if isinstance(entry.get("gamma"), int | float) else {}
         envs = VecNormalize(envs, **({} if normalize is True else normalize) | discount)
     return VecFrameStack(envs, entry["frame_stack"]) if entry.get("frame_stack") else envs
 
 
 def _arguments_for_model(entry: Entry) -> Entry:
-    from rl_zoo3.utils import linear_schedule
-
     arguments = {name: value for name, value in entry.items() if name not in (*config.ZOO_KEYS, "algorithm_class")}
     if isinstance(rate := entry.get("learning_rate"), str):
-        arguments["learning_rate"] = linear_schedule(rate.removeprefix("lin_"))
+        arguments["learning_rate"] = LinearSchedule(float(rate.removeprefix("lin_")), 0.0, 1.0)
     if isinstance(policy := entry["policy"], str) and "." in policy:
         arguments["policy"] = class_by_name("policy", policy, BasePolicy)
     return arguments
 
 
-def _same_pace(entry: Entry, n_envs: int) -> Entry:
+def _same_pace(entry: Entry, planned: int, n_envs: int) -> Entry:
     """``train_freq`` counts steps of all environments together, so its meaning depends on their number."""
-    planned, every, updates = entry.get("n_envs") or 1, entry.get("train_freq", 4), entry.get("gradient_steps", 1)
+    every, updates = entry.get("train_freq", 4), entry.get("gradient_steps", 1)
     if not isinstance(every, int) or updates < 0:  # counted in episodes, or one update for each environment step
         return {}
+    if entry.get("replay_ratio") is not None:
+        return {"train_freq": math.ceil(every * planned / n_envs)}
     common = math.gcd(every * planned, n_envs)
     return {"train_freq": every * planned // common, "gradient_steps": updates * n_envs // common}

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Collection
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import gymnasium as gym
 import yaml
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_banana.checks import refuse, refuse_unknown, whole_number
+from sb3_banana.checks import import_by_name, refuse, refuse_unknown, whole_number
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.entries.parsing import NUMBER, POLICY_EXAMPLES, Entry, parse_values, policy_advice
 
@@ -25,18 +24,27 @@ OPTIONAL_ZOO_KEYS = ("env_wrapper", "vec_env_wrapper", "callback")
 ZOO_KEYS = ("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs", *OPTIONAL_ZOO_KEYS)
 # What Zoo passes to the algorithm itself, from its command line.
 ZOO_FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
+# A setting that the user gives, and the one of an entry that would say the same thing in another way.
+REPLACES = {
+    "gradient_steps": "replay_ratio",
+    "learning_rate": "learning_rate_halved_at",
+    "exploration_fraction": "exploration_steps",
+    "exploration_decay": "exploration_steps",
+}
 
 
 def is_yaml(config: str) -> bool:
-    return config.lower().endswith((".yml", ".yaml"))
+    """Any other name is that of a Python module or file, unless a preset or a file has it without its ``.yml``."""
+    is_short = Path(f"{config}.yml").is_file() or (PRESETS / f"{config}.yml").is_file() or "-" in Path(config).name
+    return config.lower().endswith((".yml", ".yaml")) or (is_short and not config.endswith(".py"))
 
 
 def find_yaml(name: str) -> Path:
     """The file at this path or, if there is none, the preset of this name."""
-    if Path(name).is_file():
-        return Path(name)
-    if Path(name).name == name and (PRESETS / name).is_file():
-        return PRESETS / name
+    for folder in (Path(), PRESETS) if Path(name).name == name else (Path(),):
+        for path in (folder / name, folder / f"{name}.yml"):
+            if path.is_file():
+                return path
     presets = ", ".join(sorted(path.name for path in PRESETS.glob("*.yml")))
     raise FileNotFoundError(f"There is no file {name}, and no preset of that name. The presets are {presets}.")
 
@@ -51,7 +59,7 @@ def read_entry(config: str, env_id: str | None) -> tuple[str, Entry]:
         exec(Path(config).read_bytes(), variables)
         entries = variables["hyperparams"]
     else:
-        entries = import_module(config).hyperparams
+        entries = import_by_name("module of settings", f"{config}:hyperparams")
     name = _choose_entry(entries, env_id)
     entry = entries.get(name)
     if isinstance(entry, yaml.MappingNode):
@@ -118,12 +126,16 @@ def _check_values(path: Path, mapping: yaml.MappingNode) -> None:
 
 
 def merge(entry: Entry, changes: Entry) -> Entry:
-    """Unlike in Zoo, new ``env_kwargs`` add to the earlier ones."""
+    """The entry with just these changes. Unlike in Zoo, new ``env_kwargs`` and ``policy_kwargs`` add to its own."""
     for part in (entry, changes):
         if not isinstance(part.get("env_kwargs", {}), dict):
             refuse("env_kwargs", part["env_kwargs"], "`name: value` lines indented below it")
     env_kwargs = entry.get("env_kwargs", {}) | changes.get("env_kwargs", {})
-    merged = entry | changes | {"env_kwargs": env_kwargs}
+    replaced = {REPLACES[name] for name in changes.keys() & REPLACES if changes[name] is not None} & entry.keys()
+    merged = entry | dict.fromkeys(replaced) | changes | {"env_kwargs": env_kwargs}
+    if (old := entry.get("policy_kwargs")) and (new := changes.get("policy_kwargs")):
+        are_mappings = isinstance(old, dict) and isinstance(new, dict)  # or else Zoo's dict(...) text
+        merged["policy_kwargs"] = old | new if are_mappings else f"{old} | {new}"
     return {name: value for name, value in merged.items() if name != "env_kwargs" or env_kwargs}
 
 

@@ -2,9 +2,14 @@
 
 import re
 from collections.abc import Callable
-from importlib import import_module
 from numbers import Integral
 from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from sb3_banana.checks import import_by_name, refuse, switch
 
@@ -17,6 +22,9 @@ POLICY_EXAMPLES = {
     "optimizer_class": "th.optim.RMSprop",
     "features_extractor_class": "my_module.MyExtractor",
 }
+# What Zoo offers to a text that it evaluates. Importing Zoo for these would replace Gymnasium's TimeLimit.
+_ZOO_NAMES: dict[str, Any] = {"nn": th.nn, "th": th, "np": np, "gym": gym, "spaces": gym.spaces}
+_ZOO_NAMES |= {"HerReplayBuffer": HerReplayBuffer, "RMSpropTFLike": RMSpropTFLike}
 _TORCH_ALIASES = {"nn": "torch.nn", "th": "torch"}
 # Settings that hold the arguments of another class, with those of its switches that it would not check itself.
 _ARGUMENTS = {
@@ -70,7 +78,7 @@ def with_objects(entry: Entry) -> Entry:
             for key in built[name].keys() & switches:
                 switch(f"{key} under {name}", built[name][key])
     if isinstance(text := entry.get("replay_buffer_class"), str):
-        built["replay_buffer_class"] = _zoo_names().get(text) or import_by_name("replay_buffer_class", text)
+        built["replay_buffer_class"] = _ZOO_NAMES.get(text) or import_by_name("replay_buffer_class", text)
     for name, item in (built.get("policy_kwargs") or {}).items():
         if name == "net_arch" and item is not None and (isinstance(item, int) or not _are_widths(item)):
             raise ValueError(f"net_arch must be a list of layer widths above 0, not {item!r}. {policy_advice(name)}")
@@ -83,14 +91,9 @@ def policy_advice(name: str) -> str:
     return f"Write `policy_kwargs:`, and indented below it a line such as `{name}: {POLICY_EXAMPLES[name]}`."
 
 
-def _zoo_names() -> dict[str, Any]:
-    """What Zoo offers to a text that it evaluates, such as ``nn`` and ``HerReplayBuffer``."""
-    return dict(vars(import_module("rl_zoo3.exp_manager")))
-
-
 def _arguments(name: str, value: Any) -> Entry:
     try:
-        return parse_switches(dict(eval(value, _zoo_names()) if isinstance(value, str) else value))
+        return parse_switches(dict(eval(value, dict(_ZOO_NAMES)) if isinstance(value, str) else value))
     except Exception as error:  # the text may be any Python
         if name == "policy_kwargs":
             raise ValueError(f"policy_kwargs cannot be {value!r} ({error}). {policy_advice('net_arch')}") from error
