@@ -110,7 +110,7 @@ class Game2048(gym.Env):
 
 
 class Chase(gym.Env):
-    """Pixel coordinates of a hunter and a target, which jumps when it is caught. A step costs 1, and a catch pays 100."""
+    """Pixel coordinates of a hunter and a target, which jumps when caught. A step costs 1, and a catch pays 100."""
 
     SIDE, STRIDE, REACH, STEPS = 800, 25, 50, 200
     action_space = spaces.Discrete(4)
