@@ -87,13 +87,14 @@ CartPole-v1:
   gamma: 0.995
   tau: 0.02
   predict_with: target
-  learning_rate: lin_0.004
+  learning_rate: 0.004
+  learning_rate_halved_at: 8000
   batch_size: 128
   train_freq: 8
-  gradient_steps: 4
+  replay_ratio: 0.5
   buffer_size: 100000
   learning_starts: 1000
-  exploration_fraction: 0.16 # epsilon falls linearly over this share of the run
+  exploration_steps: 8000
   exploration_final_eps: 0.1
 
 # Tuned for this task. docs/results.md has the results.

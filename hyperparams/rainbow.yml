@@ -112,18 +112,21 @@ default:
     net_arch: [128, 128]
   mask_source: auto # obey the environment's action masks, if it has any
   scaling: true # the size of observations and rewards does not matter
-  weight_decay: adaptive # only as much as it takes to keep the network from learning noise by heart
+  gamma: auto # a few learners race, and their scores choose these two
+  weight_decay: auto
+  novelty: true # look for new observations while hardly any reward has been found
   n_steps: 3
   gap_penalty: 0.5
-  gamma: 0.992
   tau: 0.01
   predict_with: target
-  learning_rate: lin_0.0015
+  learning_rate: 0.0015
+  learning_rate_halved_at: 25000 # environment steps. It is a third at twice as many, and so on.
   batch_size: 64 # half of ddqn's, since this network takes four times the arithmetic
-  train_freq: 32
-  gradient_steps: 16
+  train_freq: 8
+  replay_ratio: 0.5 # gradient steps for each environment step
   buffer_size: 100000
   learning_starts: 1000
-  exploration_fraction: 0.3
+  exploration_steps: 30000 # epsilon falls linearly over this many
   exploration_final_eps: 0.05
   exploration_hold: 40 # steps at most
+  priority_beta_steps: 100000
