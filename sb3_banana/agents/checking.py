@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 
 import gymnasium as gym
@@ -34,7 +35,7 @@ def wrappers_remember(trace: Trace, make: Callable[[], gym.Env], wrap: Callable[
     """Whether the wrappers carry something from one episode into the next that changes the observations."""
 
     def second_episode(keeps_wrappers: bool) -> Trace:
-        with make() as task:
+        with closing(make()) as task:
             replace(trace, seed=1).replay(env := wrap(task))
             return replace(trace, seed=2).replay(env if keeps_wrappers else wrap(task))
 

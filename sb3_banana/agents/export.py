@@ -1,11 +1,14 @@
-"""A model's Q-network in forms that run without Stable-Baselines3."""
+"""A model's Q-network in forms that run without Stable-Baselines3. Each comes with notes on how to use it."""
 
 import io
 import json
-import logging
 import warnings
+from contextlib import suppress
+from copy import deepcopy
 from importlib.util import find_spec
+from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -16,6 +19,20 @@ from sb3_banana.agents.models import QFunction, has_own_predict
 from sb3_banana.agents.raw import Normalizer, wrappers_left_out
 
 OUTPUTS = ["q_values", "action"]
+OPSETS = range(7, 21)  # Unity's Sentis reads 7 to 15
+FAR = 1000  # in float32, an input this many times its spread away from 0 would keep too few digits
+_SCALES = (
+    "Around the layers, apply the scales that the file holds (origin is 0 if it is not there):\n"
+    "  z = (observation - origin - centre) * factor\n"
+    "  near = z.clip(-reach, reach)\n"
+    "  q_values = unit * layers(near + sign(z) * log1p(abs(z - near)))"
+)
+_SQUASHING = (
+    "The scales are folded into the layers. These are exact from low to high, and beyond that the model does this:\n"
+    "  low = {}\n  high = {}\n"
+    "  near, width = observation.clip(low, high), (high - low) / {:g}\n"
+    "  observation = near + sign(observation - near) * width * log1p(abs(observation - near) / width)"
+)
 
 
 def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
@@ -23,12 +40,9 @@ def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
     QFunction(model)
     record = record_of(model)
     lacking = [f"the wrapper {name}" for name in wrappers_left_out(record)]
-    if has_own_predict(model):
-        lacking.append(f"the predict of {type(model).__name__}")
+    lacking += [f"the predict of {type(model).__name__}"] * has_own_predict(model)
     use_onnx = not (lacking or is_onnx)
-    computed = {"normalization": record.normalizer, "scaling": getattr(model, "scaling", False)}
-    computed["action masks"] = getattr(model, "uses_masks", False)
-    lacking += [f"its {name}" for name, is_used in computed.items() if is_used and not is_onnx]
+    lacking += ["its normalization"] * bool(record.normalizer and not is_onnx)
     if lacking:
         raise ValueError(
             f"This format cannot hold the whole agent: it would lack {' and '.join(lacking)}. "
@@ -37,76 +51,99 @@ def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
         )
 
 
-def plain_layers(model: BaseAlgorithm) -> list[nn.Linear] | None:
-    """The layers of a Q-network that is nothing but a stack of linear ones."""
-    network = QFunction(model).network
-    stack = getattr(network, "q_net", None)
-    if not isinstance(stack, nn.Sequential):
-        return None
-    layers = [layer for layer in stack if type(layer) is nn.Linear]
-    is_all = len(network.state_dict()) == 2 * len(layers) and layers[-1].out_features == spaces.flatdim(
-        model.action_space
-    )
-    return layers if is_all else None
-
-
-def to_state_dict(model: BaseAlgorithm) -> bytes:
+def to_state_dict(model: BaseAlgorithm) -> tuple[bytes, list[str]]:
     """The playing network's weights. A plain stack gets the course's layer names: ``fc1``, ``fc2`` and so on."""
-    layers = plain_layers(model)
-    network = nn.ModuleDict({f"fc{i}": x for i, x in enumerate(layers, 1)}) if layers else QFunction(model).network
-    file = io.BytesIO()
+    network: Any = QFunction(model).network
+    stack, scales, (offset, factor) = getattr(network, "q_net", None), network.features_extractor, _scales(network)
+    layers = [deepcopy(x).double() for x in stack if type(x) is nn.Linear] if isinstance(stack, nn.Sequential) else []
+    is_plain = len(list(network.parameters())) == 2 * len(layers) and layers[-1].out_features == network.action_space.n
+    if is_plain and (offset * factor).abs().max() < FAR:
+        notes = [f"Layers: fc1 to fc{len(layers)}, with {network.activation_fn.__name__} between them."]
+        layers[0].weight.data *= factor
+        layers[0].bias.data -= layers[0].weight.data @ offset
+        for parameter in layers[-1].parameters():
+            parameter.data *= getattr(network, "unit", 1)
+        if hasattr(scales, "reach") and (reach := scales.reach.item()) < FAR:
+            low, high = ([float(f"{x:.6g}") for x in offset + side * reach / factor] for side in (-1, 1))
+            whole: Any = spaces.flatten_space(model.observation_space)
+            if (whole.low < low).any() or (whole.high > high).any():
+                notes.append(_SQUASHING.format(low, high, 2 * reach))
+        network = nn.ModuleDict({f"fc{number}": layer for number, layer in enumerate(layers, 1)}).float()
+    else:
+        notes = ["The network is not a plain stack of linear layers, so its weights keep their own names."]
+        notes += [_SCALES] * (hasattr(scales, "centre") or hasattr(network, "unit"))
+    if isinstance(model.observation_space, spaces.Dict):
+        notes.append(f"The input is {', '.join(model.observation_space)}, end to end. Discrete parts are one-hot.")
+    notes += ["Choose the highest Q-value among the legal actions."] * getattr(model, "uses_masks", False)
     # Cloned, because torch saves the whole storage that a tensor is a view of.
-    th.save({name: tensor.cpu().clone() for name, tensor in network.state_dict().items()}, file)
-    return file.getvalue()
+    th.save({name: tensor.cpu().clone() for name, tensor in network.state_dict().items()}, file := io.BytesIO())
+    return file.getvalue(), notes
 
 
-def onnx_inputs(model: BaseAlgorithm) -> dict[str, spaces.Space]:
-    """A Dict space gives one input for each key."""
-    space = model.observation_space
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
+def _scales(network: Any) -> tuple[th.Tensor, th.Tensor]:
+    """What the network takes off its inputs, and what it then multiplies them by."""
+    extractor, zeros = network.features_extractor, th.zeros(network.features_dim, dtype=th.float64)
+    offset = zeros + getattr(network, "origin", 0) + getattr(extractor, "centre", 0)
+    return offset, zeros + getattr(extractor, "factor", 1)
 
 
 class _Greedy(nn.Module):
-    def __init__(self, model: BaseAlgorithm, normalizes: bool) -> None:
-        super().__init__()
-        self.normalize = Normalizer(record_of(model).normalization if normalizes else None).to(model.device)
-        self.q_function = QFunction(model)
-        self.keys = list(onnx_inputs(model)) if isinstance(model.observation_space, spaces.Dict) else None
+    """:param starts: For each key of a Dict, the number from which the task counts that part."""
 
-    def forward(self, parts: list[th.Tensor]) -> tuple[th.Tensor, th.Tensor]:
-        observation = parts[0] if self.keys is None else dict(zip(self.keys, parts, strict=True))
-        values = self.q_function(self.normalize(observation))
+    def __init__(self, model: BaseAlgorithm, normalizes: bool, starts: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.normalize = Normalizer(record_of(model).normalization if normalizes else None)
+        self.q_function, self.starts = QFunction(model), starts
+
+    def forward(self, *parts: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        named = zip((self.starts or {}).items(), parts, strict=False)
+        observation = {key: part - th.tensor(start) if np.any(start) else part for (key, start), part in named}
+        values = self.q_function(self.normalize(observation or parts[0]))
         return values, values.argmax(dim=1)
 
 
-def to_onnx(model: BaseAlgorithm, normalizes: bool = True) -> bytes:
-    """A graph from a batch of observations, as ``model.observation_space`` has them, to ``q_values`` and ``action``."""
-    if not (find_spec("onnx") and find_spec("onnxscript")):
+def to_onnx(model: BaseAlgorithm, normalizes: bool = True) -> tuple[bytes, list[str]]:
+    """A graph from a batch of observations to ``q_values`` and ``action``. A Dict gives one input for each key."""
+    if not find_spec("onnx"):
         raise ValueError('ONNX export needs an extra: pip install ".[onnx]" (in a checkout)')
-    greedy, inputs = _Greedy(model, normalizes).eval(), onnx_inputs(model)
-    # With an example batch of one, the exporter would fix the batch size at one.
-    examples = [th.stack([th.as_tensor(space.sample())] * 2).to(model.device) for space in inputs.values()]
-    batch = th.export.Dim("batch")
-    log = logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)  # it lists optional packages that are missing, such as torchvision
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # deprecations between torch's own parts
-            program = th.onnx.export(
-                greedy,
-                (examples,),
-                input_names=[f"{name}_input" if name in OUTPUTS else name for name in inputs],
-                output_names=OUTPUTS,
-                dynamic_shapes=([{0: batch}] * len(examples),),
-                dynamo=True,
-                verbose=False,
-            )
-    finally:
-        log.setLevel(level)
-    assert program is not None
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    space, record, fields = model.observation_space, record_of(model), getattr(model, "observation_fields", None) or {}
+    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
+    starts = {key: fields[key][1] if key.endswith("_from_0") and key in fields else 0 for key in parts}
+    greedy = _Greedy(model, normalizes, starts if isinstance(space, spaces.Dict) else None).eval()
+    offset, factor = _scales(greedy.q_function.network)
+    moments = greedy.normalize.normalization["statistics"].values()
+    distances = [(offset * factor).numpy(), *(x["mean"] / np.sqrt(np.add(x["var"], 1e-8)) for x in moments)]
+    is_far, examples = any(np.abs(distance).max() > FAR for distance in distances), {}
+    for key, part in parts.items():
+        name = key.removesuffix("_from_0") if np.any(starts[key]) else key
+        example = th.as_tensor(np.array([part.sample() + np.asarray(starts[key], part.dtype)] * 2))
+        is_rounded = example.is_floating_point() and not is_far
+        examples[f"{name}_input" if name in OUTPUTS else name] = example.float() if is_rounded else example
+    graph = _lowest_opset(greedy, examples)
     for name in ("env_id", "frame_stack"):  # never the environment's options, which may be private
-        program.model.metadata_props[name] = json.dumps(getattr(record_of(model), name))
-    return program.model_proto.SerializeToString()
+        graph.metadata_props.add(key=name, value=json.dumps(getattr(record, name)))
+    inputs = (f"{name} {x.numpy().dtype} {['batch', *x.shape[1:]]}".replace("'", "") for name, x in examples.items())
+    notes = [f"Input: {', '.join(inputs)}. Outputs: q_values and action. Opset {graph.opset_import[0].version}."]
+    notes += ["The graph normalizes the observations itself, so give it raw ones."] * bool(moments)
+    return graph.SerializeToString(), notes
+
+
+def _lowest_opset(module: nn.Module, examples: dict[str, th.Tensor]) -> Any:
+    """By tracing, since torch's newer exporter starts at opset 18."""
+    import onnx
+
+    inputs = {f"input:{name}": name for name in examples}  # torch refuses a name such as "0"
+    names: Any = {"input_names": list(inputs), "output_names": OUTPUTS}
+    names["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *OUTPUTS)}
+    for opset in OPSETS:
+        with suppress(*[Exception] * (opset != OPSETS[-1])), warnings.catch_warnings():  # it lacks an operator
+            warnings.simplefilter("ignore")  # deprecations, and Python values that become constants
+            file: Any = io.BytesIO()
+            th.onnx.export(module, tuple(examples.values()), file, opset_version=opset, dynamo=False, **names)
+            onnx.checker.check_model(model := onnx.load_from_string(file.getvalue()), full_check=True)
+            break
+    for value in model.graph.input:
+        value.name = inputs.get(value.name, value.name)
+    for node in model.graph.node:
+        node.input[:] = [inputs.get(name, name) for name in node.input]
+    return model

@@ -60,9 +60,9 @@ class Normalizer(nn.Module):
         clip, epsilon = self.normalization.get("clip_obs", np.inf), self.normalization.get("epsilon", 0)
         for key, moments in self.normalization["statistics"].items():
             value, mean, deviation = parts[key], np.array(moments["mean"]), np.sqrt(np.add(moments["var"], epsilon))
-            if isinstance(value, th.Tensor):  # in double precision, as VecNormalize computes
-                mean, deviation = (th.as_tensor(x, device=value.device) for x in (mean, deviation))  # type: ignore[assignment]
-                parts[key] = ((value.double() - mean) / deviation).float().clamp(-clip, clip)
+            if isinstance(value, th.Tensor):
+                value = value if value.is_floating_point() else value.float()
+                parts[key] = ((value - value.new_tensor(mean)) / value.new_tensor(deviation)).float().clamp(-clip, clip)
             else:
                 parts[key] = ((value - mean) / deviation).clip(-clip, clip).astype(np.float32)
         return parts.get("", parts)

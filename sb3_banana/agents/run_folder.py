@@ -103,6 +103,10 @@ class SweepFolder:
     def output(self, seed: int) -> Path:
         return self.logs(seed) / "output.txt"
 
+    def stop_mark(self, seed: int) -> Path:
+        """Asks the seed's trainer to save and end."""
+        return self.logs(seed) / ".stop"
+
     def finished_mark(self, seed: int) -> Path:
         return self.logs(seed) / "finished"
 

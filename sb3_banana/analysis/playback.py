@@ -14,6 +14,8 @@ from sb3_banana.agents.episodes import Episode, play_together, step_limit
 from sb3_banana.agents.models import ModelSource, load_model, playing_network, q_values
 from sb3_banana.envs.banana import BananaEnv
 
+SMALLEST_PICTURE = 400  # pixels; a frame of less than half this size is enlarged
+
 
 @dataclass(frozen=True)
 class Moment:
@@ -35,7 +37,12 @@ class Moment:
         base = self.env.unwrapped
         if isinstance(base, BananaEnv) and base.viewer is not None:
             return base.viewer.draw(self.q_values, notice)
-        return np.asarray(self.env.render())  # other environments have no place for the Q-values
+        frame = np.asarray(self.env.render())  # other environments have no place for the Q-values
+        if frame.dtype.kind in "bf":  # as MinAtar's, which go from 0 to 1
+            frame = np.round(frame * (255 if frame.max() <= 1 else 1))
+        zoom = max(SMALLEST_PICTURE // max(frame.shape[:2]), 1)
+        frame = frame.astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        return np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
 
 
 def play_episodes(

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from sb3_banana.checks import import_by_name
 from sb3_banana.cli import _options
 from sb3_banana.cli._loading import load_checkpoint
 from sb3_banana.cli._report import plain_warnings
@@ -12,8 +13,17 @@ from sb3_banana.files import atomic_write
 @_options.model_options
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The .onnx, .pth or .pt to write.")
 @click.option("--network-only", is_flag=True, help="Write the bare network, even if that is not the whole agent.")
+@click.option("--gym-packages", metavar="MODULE", multiple=True, help="A module of yours that the model needs.")
 @_options.force_option
-def export(source: str, trust: bool, activation: str | None, output: Path, network_only: bool, force: bool) -> None:
+def export(
+    source: str,
+    trust: bool,
+    activation: str | None,
+    output: Path,
+    network_only: bool,
+    gym_packages: list[str],
+    force: bool,
+) -> None:
     """Write the Q-network that an agent plays with as ONNX, or as a plain PyTorch state dict.
 
     MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. ONNX needs an extra:
@@ -25,32 +35,22 @@ def export(source: str, trust: bool, activation: str | None, output: Path, netwo
       sb3-banana export logs/ddqn/Banana-v0_1 -o weights.pth
     """
     _options.check_output(output, force, [".onnx", ".pth", ".pt"])
-    from sb3_banana.agents.export import check_holds_agent, onnx_inputs, plain_layers, to_onnx, to_state_dict
+    from sb3_banana.agents.export import check_holds_agent, to_onnx, to_state_dict
     from sb3_banana.agents.models import load_model
 
+    for module in gym_packages:
+        import_by_name("module", f"{module}:")
     with plain_warnings():
         model = load_model(load_checkpoint(source, activation), trust=trust)
     is_onnx, record = output.suffix.lower() == ".onnx", model.env_record
     if not network_only:
         check_holds_agent(model, is_onnx)
-    if is_onnx:
-        content = to_onnx(model, normalizes=not network_only)
-        inputs = (
-            f"{name} {space.dtype} {['batch', *(space.shape or ())]}" for name, space in onnx_inputs(model).items()
-        )
-        summary = f"Input: {', '.join(inputs)}. Outputs: q_values and action.".replace("'", "")
-    else:
-        content, layers = to_state_dict(model), plain_layers(model)
-        summary = "The network is not a plain stack of linear layers, so its weights keep their own names."
-        if layers:
-            summary = f"Layers: fc1 to fc{len(layers)}, with {model.policy.activation_fn.__name__} between them."
+    content, notes = to_onnx(model, normalizes=not network_only) if is_onnx else to_state_dict(model)
     with atomic_write(output) as file:
         file.write(content)
-    click.echo(summary)
+    click.echo("\n".join(notes))
     if network_only:
         click.echo("This is the bare network. Give it the observations of sb3_banana.make_env(model).")
-    elif record.normalizer:
-        click.echo("The graph normalizes the observations itself, so give it raw ones.")
     if getattr(model, "observation_fields", None):
         click.echo("Its inputs are the parts of an observation, as sb3_banana.ReadableObservation gives them.")
     if record.frame_stack:

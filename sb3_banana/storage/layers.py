@@ -98,7 +98,7 @@ class Layer:
         own = vars(self.wrapper)
         found: Numbers = {(x,): own[x] for x in own.keys() & ("norm_obs", "norm_reward", "clip_obs", "epsilon")}
         for name in own.keys() & ("obs_rms", "ret_rms", "return_rms"):
-            for key, moments in own[name].items() if isinstance(own[name], dict) else [(None, own[name])]:
+            for key, moments in own[name].items() if isinstance(own[name], dict) else [("", own[name])]:
                 found |= {(name, *[key] * bool(key), x): deepcopy(value) for x, value in vars(moments).items()}
         return found
 
@@ -241,7 +241,8 @@ def _arguments(wrapper: Any) -> dict[str, Any]:
         known = vars(wrapper)
     elif type(wrapper) is vec_env.VecFrameStack:
         known = {"n_stack": wrapper.stacked_obs.n_stack, "channels_order": _channels_order(wrapper.stacked_obs)}
-    unknown, arguments = Missing("the wrapper does not record it with Gymnasium's RecordConstructorArgs"), {}
+    unknown = Missing("the wrapper does not record it with Gymnasium's RecordConstructorArgs")
+    arguments: dict[str, Any] = {}
     for name, parameter in list(inspect.signature(type(wrapper).__init__).parameters.items())[2:]:  # after self and env
         arguments |= known if known and parameter.kind == parameter.VAR_KEYWORD else {name: known.get(name, unknown)}
     return {name: value for name, value in arguments.items() if name != "env"}

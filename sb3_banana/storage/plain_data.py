@@ -53,7 +53,8 @@ class _Inspector(cloudpickle.Pickler):
             raise pickle.PicklingError(LARGE)
         named = part._asdict() if isinstance(part, tuple) and hasattr(part, "_asdict") else part
         has_secret = isinstance(named, dict) and any(is_secret(*item) for item in named.items())
-        if has_secret or (isinstance(part, str) and masked(part) != part):
+        is_text = type(part) is str or (type(part) in (list, tuple) and all(type(item) is str for item in part))
+        if has_secret or (is_text and masked(part) != part):
             raise pickle.PicklingError(SECRET)
 
 

@@ -4,6 +4,7 @@ Importing Zoo runs the start-up hook, which imports this package. So nothing her
 the modules that are first needed once a run has begun.
 """
 
+import sys
 from functools import wraps
 from typing import Any
 
@@ -23,6 +24,8 @@ def register_with_zoo() -> None:
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
 
+    from sb3_banana.spaces import observations
+    from sb3_banana.zoo.hub import mend_hub_scripts
     from sb3_banana.zoo.search import SAMPLERS, convert
 
     ALGOS.update(algorithms())
@@ -30,6 +33,9 @@ def register_with_zoo() -> None:
     HYPERPARAMS_CONVERTER.update(dict.fromkeys(SAMPLERS, convert))
     register_minatar()  # Zoo looks --env up before any code of ours runs
     _hand_our_runs_to_our_manager(ExperimentManager)
+    mend_hub_scripts()
+    # Older run folders name a wrapper in this module, and Zoo's scripts read them themselves.
+    sys.modules.setdefault("sb3_banana.ddqn.observations", observations)
 
 
 def is_our_run(algo: str, env_id: str) -> bool:

@@ -74,7 +74,7 @@ class SavedRun:
             entry["policy"] = unpickle(self.settings, "policy_class").__name__
         for name in {*(self.config or setting_names(algorithm)), "n_envs", "algorithm_class"}:
             value = self.settings.get(name)
-            if value is not None and not is_pickled(value):
+            if value is not None and not is_pickled(value) and entry.get(name) != "auto":
                 entry[name] = value
         return entry | self._env_options(default) if records_env else entry
 

@@ -12,11 +12,11 @@ from pprint import pprint
 from typing import Any
 
 from rl_zoo3 import exp_manager
-from rl_zoo3.utils import ALGOS
+from rl_zoo3.utils import ALGOS, SimpleLinearSchedule
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback, ProgressBarCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.utils import LinearSchedule, configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_banana.agents.episodes import DEFAULT_MAX_STEPS
@@ -92,9 +92,11 @@ class Manager(exp_manager.ExperimentManager):
         self._choose_env_kwargs(entry)
 
         applied = {name: value for name, value in entry.items() if value is not None or name not in config.ZOO_KEYS}
-        applied.pop("algorithm_class", None)
+        for name in ("algorithm_class", "env_wrapper", "vec_env_wrapper"):  # we apply these ourselves
+            applied.pop(name, None)
         if self.saved_run is not None:  # `load` takes the other settings from the zip, where they are exact
-            needed = {*changes, *config.ZOO_KEYS} - {"policy", "policy_kwargs"}
+            switched_off = {name for name, value in applied.items() if value is None}  # by a change that replaces them
+            needed = {*changes, *switched_off, *config.ZOO_KEYS} - {"policy", "policy_kwargs"}
             applied = {name: value for name, value in applied.items() if name in needed}
         return with_objects(applied), OrderedDict(sorted(entry.items()))
 
@@ -133,6 +135,11 @@ class Manager(exp_manager.ExperimentManager):
         sys.orig_argv[:] = masked(sys.orig_argv)  # Zoo copies it into command.txt and into a study
         settings, entry = self.read_hyperparameters()
         self._hyperparams, _, self.callbacks, _ = self._preprocess_hyperparams(settings)
+        for name, value in self._hyperparams.items():
+            if isinstance(value, SimpleLinearSchedule):  # which falls below 0 where the last rollout overshoots
+                self._hyperparams[name] = LinearSchedule(value.initial_value, 0.0, 1.0)
+        if isinstance(self.normalize_kwargs.get("gamma"), str):  # "auto"
+            del self.normalize_kwargs["gamma"]
         has_no_masks = self.saved_run is not None and not self.saved_run.settings.get("uses_masks")
         self.env_wrapper = partial(wrap_single_env, entry=dict(entry) | ({"mask_source": None} if has_no_masks else {}))
         self.vec_env_wrapper = partial(wrap_as_declared, notation=entry.get("vec_env_wrapper"))
@@ -231,7 +238,8 @@ class Manager(exp_manager.ExperimentManager):
                     if has_ended or signals.received or model.num_timesteps != steps_before:
                         self.save_trained_model(model)
                     if has_ended or signals.received:  # after an error, the older model may be the sounder one
-                        self.folder.rolling_checkpoint.unlink(missing_ok=True)
+                        with suppress(OSError):  # there may be none, or another program may hold it open
+                            self.folder.rolling_checkpoint.unlink()
                     self._close(model.env)
         except (EOFError, ConnectionError) as failure:
             if isinstance(model.env.unwrapped, SubprocVecEnv):

@@ -3,6 +3,8 @@
 import json
 import pickle
 import time
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -47,16 +49,22 @@ class SaveAlongTheWay(BaseCallback):
 
     def _on_step(self) -> bool:
         if time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
-            save_model(self.model, self.folder.rolling_checkpoint, self.folder)
+            self._try(save_model, self.model, self.folder.rolling_checkpoint, self.folder)
             self.saved_at = time.monotonic()
         if self.buffer_freq > 0 and self.n_calls % self.buffer_freq == 0:
-            save_replay_buffer(self.model, self.folder)
+            self._try(save_replay_buffer, self.model, self.folder)
         return True
 
     def _on_rollout_end(self) -> None:
         # The solving episode has been counted by now, and no gradient step has followed it yet.
         if self.unsolved is not None and (episode := self.unsolved.solved_episode) is not None:
             self.unsolved = None
-            self.model.save(self.folder.solved_model)
-            record = {"episode": episode, "timesteps": self.model.num_timesteps}
-            self.folder.solved_record.write_text(json.dumps(record) + "\n", encoding="utf-8")
+            record = json.dumps({"episode": episode, "timesteps": self.model.num_timesteps})
+            self._try(self.model.save, self.folder.solved_model)
+            self._try(self.folder.solved_record.write_text, record + "\n")
+
+    def _try(self, save: Callable[..., object], *arguments: object) -> None:
+        try:
+            save(*arguments)
+        except OSError as error:  # a full disk, or on Windows a file that another program holds open
+            warnings.warn(f"{error}. Training goes on.", stacklevel=1)

@@ -39,9 +39,10 @@ def convert(sampled_params: Settings) -> Settings:
         if f"one_minus_{name}" in settings:
             settings[name] = 1 - settings.pop(f"one_minus_{name}")
     # The sampled values assume one gradient step at a time, soft target updates and an epsilon that falls per episode.
-    settings |= {"gradient_steps": 1, "target_update_interval": None}
+    settings |= {"gradient_steps": 1, "target_update_interval": None, "replay_ratio": None}
+    settings["learning_rate_halved_at"] = None
     if "exploration_decay" in settings:
-        settings["exploration_fraction"] = None
+        settings["exploration_fraction"] = settings["exploration_steps"] = None
     settings["policy_kwargs"] = {"net_arch": [settings.pop("layer_width")] * 2}
     return settings
 

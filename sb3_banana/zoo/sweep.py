@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -32,7 +31,6 @@ from sb3_banana.zoo.signals import StopSignals
 from sb3_banana.zoo.trainer import INTERRUPTED
 
 _POLL_SECONDS = 0.5
-_SAVING_SECONDS = 15
 # Left alone, each process would start a thread for every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _TRAINER_VARIABLES = _ONE_THREAD | {"PYTHONIOENCODING": "utf-8"}  # for output.txt
@@ -128,6 +126,7 @@ class Sweep:
             logs.rename(next(path for path in attempts if not path.exists()))
         logs.mkdir()
         command = [sys.executable, "-u", "-m", "sb3_banana.zoo.trainer", str(os.getpid())]
+        command.append(str(self.folder.stop_mark(seed)))
         command += ["--algo", self.algo, "--env", self.env_id]
         command += ["--num-threads", "1", *(["-conf", self.conf] if self.conf else []), *self.zoo_arguments]
         if tensorboard := self._zoo_options().tensorboard_log:  # or parallel seeds could take the same run number
@@ -175,12 +174,8 @@ def train_seeds(sweep: Sweep, seeds: Sequence[int], jobs: int) -> None:
                 if not bar.disable:
                     ended = len(seeds) - len(waiting) - len(running)
                     bar.update(ended + sum(map(sweep.fraction_done, running)) - bar.n)
-            # A terminal's Ctrl-C has reached the runs too. Ending them now could cut their saving short.
-            deadline = time.monotonic() + _SAVING_SECONDS * (signal.SIGINT in signals.received)
-            while time.monotonic() < deadline and any(process.poll() is None for process in running.values()):
-                time.sleep(_POLL_SECONDS)
         finally:
-            for process in running.values():
-                process.terminate()
+            for seed in running:  # in place of a signal, which on Windows would kill a seed before it has saved
+                sweep.folder.stop_mark(seed).touch()
             for process in running.values():
                 process.wait()

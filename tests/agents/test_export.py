@@ -1,5 +1,8 @@
+import re
+
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch as th
@@ -28,7 +31,9 @@ def test_onnxruntime_gives_the_same_q_values_and_actions_for_any_batch(tmp_path,
     assert cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.onnx", "--network-only").exit_code == 0
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    ((name, space),) = export.onnx_inputs(model).items()
+    assert onnx.load(tmp_path / "model.onnx").opset_import[0].version <= 15
+    name = session.get_inputs()[0].name
+    space = model.observation_space if name == "observation" else model.observation_space[name]
     space.seed(0)
     for count in (1, 20):
         feed = {name: np.array([space.sample() for _ in range(count)])}
@@ -50,6 +55,56 @@ def test_the_graph_normalizes_raw_observations_and_holds_no_options(tmp_path):
     values, _ = exported(model, tmp_path).run(None, {"observation": raw})
     np.testing.assert_allclose(values, q_values(model, env.normalize_obs(raw)), atol=1e-5)
     assert b"Lisbon" not in (tmp_path / "model.onnx").read_bytes()
+    assert onnx.TensorProto.DOUBLE not in types_in(tmp_path / "model.onnx")
+
+
+def types_in(path):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    return {value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info)}
+
+
+class Dice(gym.Env):
+    """Counts from 1, and has a float64 reading around ``middle``."""
+
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, middle):
+        reading = gym.spaces.Box(middle - 50, middle + 50, (2,), np.float64)
+        self.observation_space = gym.spaces.Dict(die=gym.spaces.Discrete(6, start=1), reading=reading)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 100.0 * action, False, False, {}
+
+
+def scaled(env):
+    return make_model(env, learning_starts=40, buffer_size=100, fused=False, seed=0).learn(80)
+
+
+@pytest.mark.parametrize(("middle", "dtype"), [(200, np.float32), (1e9, np.float64)])
+def test_the_graph_takes_the_tasks_own_numbers_in_float32_where_that_holds_them(tmp_path, middle, dtype):
+    model = scaled(env := Dice(middle))
+    raw = {"die": np.arange(1, 7), "reading": np.array([env.reset()[0]["reading"] for _ in range(6)], dtype)}
+    np.testing.assert_allclose(exported(model, tmp_path).run(None, raw)[0], q_values(model, raw), rtol=1e-4, atol=1e-2)
+    assert (onnx.TensorProto.DOUBLE in types_in(tmp_path / "model.onnx")) == (dtype is np.float64)
+
+
+def test_a_state_dict_has_the_scales_folded_in_and_the_printed_formula_does_the_rest(tmp_path):
+    model = scaled(gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: 100 * reward))
+    model.save(tmp_path / "model")
+    printed = cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.pth").stdout
+    assert "with ReLU between them" in printed
+    *hidden, last = zip(*[iter(x.numpy() for x in th.load(tmp_path / "model.pth").values())] * 2, strict=True)
+    raw = np.random.default_rng(0).normal(0, [[0.01], [0.1], [50]], (3, 4)).astype(np.float32)
+    names = vars(np) | {"observation": raw}
+    exec(re.sub(r"(\[.*\])", r"array(\1)", "\n".join(re.findall(r"^  (.*)", printed, re.MULTILINE))), names)
+    np.testing.assert_array_equal(names["observation"][0], raw[0])
+    values = names["observation"]
+    for weight, bias in hidden:
+        values = np.maximum(values @ weight.T + bias, 0)
+    np.testing.assert_allclose(values @ last[0].T + last[1], q_values(model, raw), rtol=1e-3, atol=1e-2)
 
 
 def test_the_graph_takes_discrete_parts_and_holds_the_masks_and_the_scaling(tmp_path):
@@ -66,7 +121,6 @@ def test_the_graph_takes_discrete_parts_and_holds_the_masks_and_the_scaling(tmp_
     ("build", "name", "lacking"),
     [
         (lambda: small_model(VecNormalize(vec_env())), "a.pth", "its normalization. Export it to an .onnx"),
-        (lambda: make_model("Shelves-v0", buffer_size=100), "a.pth", "its scaling and its action masks"),
         (lambda: small_model(Shifted(gym.make("Echo-v0"), 2)), "a.onnx", "the wrapper Shifted. To write the bare"),
     ],
 )

@@ -1,12 +1,18 @@
 """A zip records the class that saved it. That class plays, or the zip is refused with its name."""
 
+import inspect
+import json
+import shutil
 import sys
+import threading
+from collections import Counter
 
 import numpy as np
 import pytest
 
-from sb3_banana import DoubleDQN, Rainbow, evaluate, make_env
+from sb3_banana import DoubleDQN, Rainbow, evaluate, make_env, make_model
 from sb3_banana.agents.models import load_model, q_values
+from sb3_banana.checks import import_by_name
 from sb3_banana.storage.saving import read_settings
 from tests.analysis.samples import cli, observations, small_model
 
@@ -58,6 +64,40 @@ def test_a_missing_subclass_that_only_learns_differently_plays_but_does_not_lear
     np.testing.assert_array_equal(q_values(load_model(path), observations()), q_values(model, observations()))
     with pytest.raises(ValueError, match=r"__main__\.Mine"):
         DoubleDQN.load(path)
+
+
+def test_a_copy_of_the_algorithms_file_trains_saves_loads_and_plays(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    shutil.copy(inspect.getfile(DoubleDQN), "my_ddqn.py")
+    mine = import_by_name("class", "my_ddqn.DoubleDQN")
+    model = make_model("CartPole-v1", algorithm_class=mine, buffer_size=100, learning_starts=20).learn(64)
+    assert type(model) is mine and model._n_updates > 0
+    model.save("model.zip")
+    assert type(mine.load("model.zip")) is type(DoubleDQN.load("model.zip")) is mine
+    del sys.modules["my_ddqn"]
+    assert "--gym-packages my_ddqn" in cli("evaluate", "model.zip").stderr
+    result = cli("evaluate", "model.zip", "-n", 2, "--json", "--gym-packages", "my_ddqn")
+    assert json.loads(result.stdout)["scores"] == evaluate(model, 2).scores
+    del sys.modules["my_ddqn"]
+
+
+class Counting(DoubleDQN):
+    def _on_step(self):
+        super()._on_step()
+        vars(self).setdefault("visits", Counter()).update([self._last_obs.tobytes(), 7])
+        self.lock = threading.Lock()
+
+
+def test_no_attribute_of_a_subclass_loses_the_run(tmp_path):
+    model = small_model("CartPole-v1", Counting).learn(8)
+    with pytest.warns(UserWarning, match="attribute lock cannot be saved"):
+        model.save(path := tmp_path / "model.zip")
+    assert Counting.load(path).visits == load_model(path).visits == model.visits
+    model = small_model("CartPole-v1")
+    model.notes = threading.Lock()
+    with pytest.warns(UserWarning, match="attribute notes cannot be saved"):
+        model.learn(0)
 
 
 class InAModule(PushesLeft, DoubleDQN):

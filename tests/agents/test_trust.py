@@ -137,6 +137,27 @@ def test_what_our_own_entries_build_needs_no_trust(algo, env_id):
     np.testing.assert_array_equal(q_values(loaded, observation), q_values(model, observation))
 
 
+@pytest.mark.parametrize("where", ["env_wrapper", "env_id", "algorithm_class", "policy_kwargs", "gym_packages"])
+def test_a_module_that_came_with_a_file_runs_only_if_the_user_names_it(monkeypatch, where):
+    monkeypatch.setattr(sys, "path", ["", *sys.path])  # as under `python -m`
+    Path("theirs").mkdir()
+    Path("theirs/wrap.py").write_text("open('ran', 'w').close()")
+    small_model().save("model.zip")
+    entries = {
+        "env_id": {"env_id": "theirs.wrap:Banana-v0"},
+        "policy_kwargs": {"policy_kwargs": pickled(b"(dVactivation_fn\nctheirs.wrap\nMine\ns.")},
+        "gym_packages": {
+            "env_id": "A-v0",
+            "env_details": {"layers": [], "gym_packages": ["theirs.wrap"], "is_exact": 1},
+        },
+    }.get(where, {where: "theirs.wrap.Mine", "plays_like_algorithm": False})
+    command = ["evaluate", rewritten("model.zip", "theirs/agent.zip", **entries), "-n", 1]
+    assert "--gym-packages" in cli(*command).stderr and not MARK.exists()
+    cli(*command, "--gym-packages", "theirs.wrap")
+    assert MARK.exists()
+    del sys.modules["theirs"], sys.modules["theirs.wrap"]
+
+
 def test_code_among_the_weights_is_refused():
     small_model().save("model.zip")
     th.save(Payload(), "weights.pth")

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -191,19 +192,26 @@ def test_two_sweeps_cannot_share_a_folder():
 
 
 @needs_signals
-def test_sigterm_ends_the_seeds_that_are_training(quick_zoo):
-    quick_zoo.endings[1] = "import os, time; time.sleep(0.2); os.kill(os.getppid(), 15); time.sleep(60)"
-    assert cli("sweep", "-j", 1).exit_code == 143
-    assert {seed: process.returncode for seed, process in quick_zoo.processes.items()} == {1: -15}
-
-
-@needs_signals
-def test_ctrl_c_leaves_the_seeds_time_to_save_and_marks_none_finished(quick_zoo):
-    quick_zoo.endings[1] = "import os, time; time.sleep(0.2); os.kill(os.getppid(), 2); time.sleep(0.3)"
+@pytest.mark.parametrize(("number", "exit_code"), [(15, 143), (2, 1)])
+def test_a_stopped_sweep_asks_its_seeds_to_end_and_marks_none_finished(quick_zoo, number, exit_code):
+    waits = "while not os.path.exists('logs/sweep/seed1/.stop'): time.sleep(0.02)"
+    quick_zoo.endings[1] = f"import os, time; time.sleep(0.2); os.kill(os.getppid(), {number})\n{waits}"
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     try:
-        assert cli("sweep", "-j", 1).exit_code == 1
+        assert cli("sweep", "-j", 1).exit_code == exit_code
     finally:
         signal.signal(signal.SIGINT, previous)
     assert {seed: process.returncode for seed, process in quick_zoo.processes.items()} == {1: 0}
     assert not list(Path().rglob("finished"))
+
+
+@pytest.mark.parametrize("system", ["nt", os.name])
+def test_a_trainer_that_is_asked_to_end_gets_to_save(monkeypatch, system):
+    monkeypatch.setenv("SB3_BANANA_NO_HOOK", "1")
+    training = "try:\n  print('training')\n  for _ in range(999): time.sleep(0.02)\n"
+    saving = f"except KeyboardInterrupt: os.name = {os.name!r}; print('saved')"
+    setting = sweep_on_a_zoo_that_runs(f"import os, time\nos.name = {system!r}\n{training}{saving}")
+    trainer, output = setting.start(1), setting.folder.output(1)
+    assert eventually(lambda: "training" in output.read_text())
+    setting.folder.stop_mark(1).touch()
+    assert setting.conclude(1, trainer.wait()) == "it was interrupted" and "saved" in output.read_text()

@@ -1,6 +1,7 @@
 """Passwords and keys reach the code that needs them, and no file or log line."""
 
 import pickle
+import re
 import sys
 from pathlib import Path
 from zipfile import ZipFile
@@ -8,6 +9,7 @@ from zipfile import ZipFile
 import optuna
 import pytest
 
+from sb3_banana.storage.plain_data import encode
 from sb3_banana.storage.secrets import is_masked, masked
 from tests.ddqn.toys import Scripted
 
@@ -52,6 +54,41 @@ def run(train, scripted, monkeypatch, capfd):
 )
 def test_secrets_are_masked_and_all_else_is_left(value, safe):
     assert (masked(value), is_masked(safe)) == (safe, safe != value)
+
+
+RANDOM = "".join(f"{letter}{index % 7}" for index, letter in enumerate("aQzXbRtYuWmK"))
+SECRETS = [
+    *[(name, SECRET) for name in ("openai_key", "jwt", "cookie", "hf_token", "token", "clientSecret", "pwd", "key")],
+    *[(name, SECRET) for name in ("AWS_SECRET_ACCESS_KEY", "session_id", "passcode", "credentials", "dsn", "bearer")],
+    *[("password", 12), ("pin", 4321), ("auth", ("me", SECRET)), ("api_key", SECRET.encode()), ("license", RANDOM)],
+    *[
+        ("url", f"https://{SECRET}@host/x"),
+        ("url", f"https://host/x?key={SECRET}&a=1"),
+        ("hook", f"https://h/{RANDOM}"),
+    ],
+    *[("headers", {"X-Api-Key": SECRET}), ("header", f"Bearer {SECRET}xy"), ("database", f"Server=a;Pwd={SECRET};")],
+    *[("model", f"sk-{SECRET}abcdefg"), ("login", f"eyJ{SECRET}.abc.def"), ("flags", ["--password", SECRET])],
+    ("pem", f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}"),
+]
+SETTINGS = [
+    *[("player_token", "O"), ("secret_rooms", 2), ("secret", 42), ("obs_key", "image"), ("key_color", "yellow")],
+    *[("has_key", True), ("max_tokens", 4096), ("desc", ["SFFF", "***F"]), ("puzzle", "530070000600195000098000060")],
+    *[("board", "rnbqkbnr/pp2pp1p/8/8/8/8/P1P1P1PP/RNBQKBNR w"), ("data", f"/data/{RANDOM}"), ("reward_pass", -0.5)],
+    *[
+        ("task", "MiniGrid-ObstructedMaze-2Dlhb-v0"),
+        ("url", "postgresql://optuna@db/study"),
+        ("name", "hf_experiment_two"),
+    ],
+]
+
+
+@pytest.mark.parametrize(("name", "value"), SECRETS + SETTINGS, ids=str)
+def test_name_and_value_together_decide_for_the_zip_the_folder_and_the_log(name, value):
+    is_secret = (name, value) in SECRETS
+    assert (encode(name, value) == {":missing:": "it is secret"}) == is_secret
+    for form in ({name: value}, f"{name}:{value!r}"):
+        assert (masked(form) != form) == is_masked(masked(form)) == is_secret
+        assert not is_secret or not re.search(f"{SECRET}|{RANDOM}|12|4321", str(masked(form)))
 
 
 def test_a_run_keeps_no_secret_and_asks_for_it_again(run):
