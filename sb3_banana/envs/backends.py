@@ -72,7 +72,7 @@ class RealPlayer:
         self.convert = convert
         self._relauncher = Relauncher(self._start, None, relaunch_every)
         with self._relauncher.player() as player:
-            self.observation_shape, self.n_actions = player.observation_shape, player.n_actions
+            self.observation_shape, self.branches = player.observation_shape, player.branches
         self._later_seeds = np.random.default_rng()
         self._yellow = self._blue = 0
 
@@ -94,7 +94,7 @@ class RealPlayer:
         self._yellow = self._blue = 0
         return self.convert(observation)
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         with self._relauncher.player() as player:
             observation, reward, terminated, truncated = player.step(action)
         # A player reports only a step's sum, so a yellow and a blue banana eaten in the same step go uncounted.
@@ -102,6 +102,11 @@ class RealPlayer:
         self._blue += max(-round(reward), 0)
         info = {"yellow": self._yellow, "blue": self._blue} if terminated or truncated else {}
         return self.convert(observation), reward, terminated, truncated, info
+
+    def action_masks(self) -> np.ndarray | None:
+        """True for each choice that is legal now, branch after branch, as MaskablePPO takes them."""
+        with self._relauncher.player() as player:
+            return player.legal
 
     def close(self) -> None:
         self._relauncher.close()

@@ -107,7 +107,7 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
         self.mirror_symmetry: Symmetry | None = observed.symmetry
         self.world: World | None = None  # stays None on a real player
         self.viewer: Viewer | None = None
-        self._n_actions = len(Action)
+        self.action_space, self._n_actions = spaces.Discrete(len(Action)), len(Action)
         self.is_banana = True  # an ML-Agents 1.x player may hold another task
         self._seeded = self._playing = False
 
@@ -129,9 +129,8 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
                 build.executable, camera, watch=render_mode == "human", timeout=timeout, il2cpp=build.il2cpp
             )
             self._backend = player = RealPlayer(name, launch, relaunch_every, observed.from_frame or np.asarray)
-            if not camera and (player.observation_shape, player.n_actions) != (observed.space.shape, len(Action)):
+            if not camera and (player.observation_shape, player.branches) != (observed.space.shape, (len(Action),)):
                 self._take_spaces_from(player)
-        self.action_space = spaces.Discrete(self._n_actions)
 
         has_own_window = build is not None and render_mode == "human"
         if render_mode is not None and self.is_banana and not has_own_window:
@@ -145,7 +144,10 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
     def _take_spaces_from(self, player: RealPlayer) -> None:
         """For a player with another task, where only the numbers of observed values and of actions are known."""
         self.observation_space = spaces.Box(-np.inf, np.inf, player.observation_shape, np.float32)
-        self._n_actions = player.n_actions
+        sizes = list(player.branches)
+        self._n_actions = sizes[0] if len(sizes) == 1 else 0  # 0 stands for several branches
+        self.action_space = spaces.Discrete(self._n_actions) if self._n_actions else spaces.MultiDiscrete(sizes)
+        self.action_masks = player.action_masks
         self.mirror_symmetry = None
         self.is_banana = False
 
@@ -197,7 +199,13 @@ class BananaEnv(gym.Env[np.ndarray, Any]):
             self.viewer.advance(observation, reward)
         return observation, reward, terminated, truncated, info if self.is_banana else {}
 
-    def _check_action(self, action: Any) -> int:
+    def _check_action(self, action: Any) -> Any:
+        if not self._n_actions:
+            if action not in self.action_space:
+                raise ValueError(
+                    f"The action must hold a choice for each branch of {self.action_space}, not {action!r}."
+                )
+            return action
         try:
             index = operator.index(action)
         except TypeError:

@@ -20,7 +20,8 @@ class Api4Player:
     back until ``try_seed``, so one launch serves both to check the player and to play the first seed.
     """
 
-    n_actions = len(Action)
+    branches: tuple[int, ...] = (len(Action),)
+    legal: np.ndarray | None = None
 
     def __init__(self, launch: Launch, seed: int | None) -> None:
         self.observation_shape: tuple[int, ...] = FRAME_SHAPE if launch.camera else (OBSERVATION_SIZE,)
@@ -30,7 +31,7 @@ class Api4Player:
         self._connection = Connection(launch, "api4", messages.UnityMessage)
         try:
             self.brain = self._banana_brain(self._connection.receive().rl_initialization_output)
-            self._step_replies = [messages.step_reply(self.brain, action) for action in range(self.n_actions)]
+            self._step_replies = [messages.step_reply(self.brain, action) for action in range(len(Action))]
             if seed is not None:
                 self.try_seed(seed)
         except BaseException:

@@ -32,7 +32,11 @@ TRAINING_SPEED = {
     "capture_frame_rate": 60,
 }
 REAL_SPEED = {"time_scale": 1.0, "target_frame_rate": 60, "capture_frame_rate": 0}
-SUPPORTED = "Only players with one agent and one branch of discrete actions are supported."
+ONE_AGENT = "Only one agent can be trained. In Unity, keep one training area with one agent, and build it again."
+NO_CAMERAS = (
+    "Of the players with a camera or a grid sensor, only VisualBanana can be used. In Unity, give the agent vector or "
+    "ray sensors in their place, and build it again."
+)
 
 
 class _Communicator:
@@ -92,6 +96,7 @@ class MlAgentsPlayer:
         self._launch = launch
         self._seed = seed or 0
         self._behavior: str | None = None
+        self.legal: np.ndarray | None = None
         self._connection = Connection(launch, "mlagents", UnityMessageProto)
         try:
             with self._as_player_errors():
@@ -108,16 +113,17 @@ class MlAgentsPlayer:
         first, self._first_observation = self._first_observation, None
         return self._start_episode() if first is None else first
 
-    def step(self, action: int) -> Step:
+    def step(self, action: Any) -> Step:
         with self._as_player_errors():
-            self._unity.set_actions(self._behavior, ActionTuple(discrete=np.array([[action]], np.int32)))
+            self._unity.set_actions(self._behavior, ActionTuple(discrete=np.array(action, np.int32).reshape(1, -1)))
             self._unity.step()
             deciding, ended = self._wait_for_agent(accept_end=True)
             if (ended or deciding).agent_id[0] != self._agent_id:
-                raise self._connection.failure("has several agents, which take turns", SUPPORTED)
+                raise self._connection.failure("has several agents, which take turns", ONE_AGENT)
             if not ended:
                 return self._observation(deciding), float(deciding.reward[0]), False, False
             # Any decision in the same message belongs to the next episode.
+            self.legal = np.ones(sum(self.branches), bool)
             truncated = bool(ended.interrupted[0])
             return self._observation(ended), float(ended.reward[0]), not truncated, truncated
 
@@ -137,13 +143,15 @@ class MlAgentsPlayer:
         while True:
             behaviors = list(self._unity.behavior_specs)
             if len(behaviors) > 1:
-                raise self._connection.failure(f"has several behaviors ({', '.join(behaviors)})", SUPPORTED)
+                raise self._connection.failure(f"has several behaviors ({', '.join(behaviors)})", ONE_AGENT)
             if behaviors:
                 if self._behavior is None:
                     self._check_behavior(behaviors[0])
                 deciding, ended = self._unity.get_steps(self._behavior)
                 if len(deciding) > 1:
-                    raise self._connection.failure(f"has {len(deciding)} agents", SUPPORTED)
+                    raise self._connection.failure(f"has {len(deciding)} agents", ONE_AGENT)
+                if deciding:  # in Unity's masks, True means forbidden
+                    self.legal = ~np.concatenate(deciding.action_mask, axis=1)[0]
                 if deciding or (ended and accept_end):
                     return deciding, ended
             if time.monotonic() > deadline:
@@ -157,21 +165,16 @@ class MlAgentsPlayer:
         failure = self._connection.failure
         spec = self._unity.behavior_specs[behavior]
         continuous, branches = spec.action_spec.continuous_size, spec.action_spec.discrete_branches
-        if continuous or len(branches) != 1:
-            raise failure(f"has {continuous} continuous actions and {len(branches)} discrete branches", SUPPORTED)
+        if continuous or not branches:
+            raise failure(f"has {continuous} continuous actions", "A DQN needs discrete actions, and no others.")
         shapes = [sensor.shape for sensor in spec.observation_specs]
-        if self._launch.camera and (shapes != [FRAME_SHAPE] or branches[0] != len(Action)):
-            raise failure(
-                f"is not VisualBanana: it has observations of shapes {shapes} and {branches[0]} actions",
-                f"VisualBanana-v0 needs one camera of shape {FRAME_SHAPE} and 4 actions; Banana-v0 takes vectors.",
-            )
-        if not self._launch.camera and (not shapes or any(len(shape) > 2 for shape in shapes)):
-            raise failure(
-                f"has observations of shapes {shapes}",
-                "Banana-v0 takes only vectors. For a camera, use VisualBanana-v0.",
-            )
+        self.branches: tuple[int, ...] = tuple(map(int, branches))
+        is_visual_banana = (shapes, self.branches) == ([FRAME_SHAPE], (len(Action),))
+        has_vectors = bool(shapes) and all(len(shape) <= 2 for shape in shapes)
+        if not (is_visual_banana if self._launch.camera else has_vectors):
+            cure = "Use VisualBanana-v0." if is_visual_banana else "Use Banana-v0." if has_vectors else NO_CAMERAS
+            raise failure(f"has observations of shapes {shapes} and actions of sizes {list(self.branches)}", cure)
         self._behavior = behavior
-        self.n_actions = int(branches[0])
         self.observation_shape: tuple[int, ...] = FRAME_SHAPE if self._launch.camera else (sum(map(math.prod, shapes)),)
 
     def _observation(self, steps: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -56,14 +56,15 @@ class Player(Protocol):
     """One run of a player's process. It is made from a ``Launch`` and closes itself on any failure."""
 
     observation_shape: tuple[int, ...]
-    n_actions: int
+    branches: tuple[int, ...]  # the number of choices in each
+    legal: np.ndarray | None  # a flag for each choice of each branch, from a player that has action masks
 
     def try_seed(self, seed: int) -> bool:
         """A process takes one seed only. Return whether its next episode will be the first one of ``seed``."""
 
     def reset(self) -> np.ndarray: ...
 
-    def step(self, action: int) -> Step: ...
+    def step(self, action: Any) -> Step: ...
 
     def close(self) -> None: ...
 

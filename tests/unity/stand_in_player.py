@@ -219,7 +219,22 @@ class MlAgentsPlayer(Player):
         return self.report([self.agent(0)]) + field(2, field(5, field(7, self.brain) + field(9, actions)))
 
     def action_in(self, command):
-        return (dig(command, 1, 2, 1, 7) or b"\0")[0]
+        """Several choices become the digits of one number."""
+        choices = dig(command, 1, 2, 1, 7) or b"\0"
+        assert not self.config.get("masks") or choices[0] != self.forbidden(), "a forbidden action"
+        return int("".join(map(str, choices)))
+
+    def forbidden(self):
+        """A choice of the first branch, and another at each step."""
+        return self.steps % self.config["branches"][0]
+
+    def agent(self, *args, **kwargs):
+        flags = (
+            [choice == self.forbidden() for choice in range(sum(self.config["branches"]))]
+            if self.config.get("masks")
+            else []
+        )
+        return super().agent(*args, **kwargs) + field(11, bytes(flags))
 
     def step(self, command):
         if not self.config.get("idle_messages"):

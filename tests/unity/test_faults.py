@@ -49,11 +49,11 @@ def test_a_misbehaving_player(tmp_path, kind, fault, message):
         ("api4", {"version": "API-5"}, "speaks 'API-5', not 'API-4'"),
         ("api4", {"agents": 2}, "has 2 agents"),
         ("api4", {"fault": "no_agent"}, "a step without its agent"),
-        ("mlagents", {"tennis": True}, "2 continuous actions.*one branch of discrete"),
-        ("mlagents", {"branches": [3, 3]}, "2 discrete branches"),
-        ("mlagents", {"camera": True}, r"\(84, 84, 3\).*use VisualBanana-v0"),
+        ("mlagents", {"tennis": True}, "2 continuous actions.*needs discrete actions"),
+        ("mlagents", {"camera": True, "branches": [5]}, r"sizes \[5\].*vector or ray sensors"),  # as in GridWorld
+        ("mlagents", {"camera": True}, r"\(84, 84, 3\).*Use VisualBanana-v0"),
         ("mlagents", {"version": "0.15.0"}, "speaks version '0.15.0'.*Release 1"),
-        ("mlagents", {"agents": 2}, "has 2 agents"),
+        ("mlagents", {"agents": 2}, "has 2 agents.*keep one training area"),
         ("mlagents", {"fault": "other_agent"}, "several agents"),
     ],
 )
@@ -65,7 +65,8 @@ def test_the_wrong_player(tmp_path, kind, config, message):
     ("kind", "config", "message"),
     [
         ("api4", {}, "is Banana, not VisualBanana"),
-        ("mlagents", {}, "is not VisualBanana"),
+        ("mlagents", {}, "Use Banana-v0"),
+        ("mlagents", {"camera": True, "branches": [5]}, "vector or ray sensors"),
         ("mlagents", {"camera": True, "camera_shape": [3, 84, 84]}, "channels first.*Release 21.*with Release 20"),
         ("api4", {"camera": True, "fault": "cut_frame"}, "no whole JPEG"),
         ("api4", {"camera": True, "fault": "large_frame"}, "90 x 90, not 84 x 84"),
