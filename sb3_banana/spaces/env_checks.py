@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
+from sb3_banana.spaces.actions import branch_sizes
 from sb3_banana.spaces.vec_env import keep_last_observations
 from sb3_banana.storage.vector import ask, env_attribute, is_wrapped, wrappers_of
 
@@ -24,14 +24,15 @@ def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
             "SB3 cannot use Gymnasium's vector environments, such as those of gym.make_vec. Make several environments "
             "with make_vec_env(ID, n_envs), from stable_baselines3.common.env_util."
         )
+    if hasattr(env, "possible_agents") and not isinstance(env, gym.Env | VecEnv):
+        raise ValueError(
+            f"{type(env).__name__} is a PettingZoo environment, with several agents, and a DQN trains one. Let a fixed "
+            "opponent play the others, as examples/fixed_opponent.py does. See docs/memory-and-actions.md."
+        )
     env = maybe_make_env(env, verbose)
     if not isinstance(env, gym.Env | VecEnv):  # SB3 converts an environment of the old gym, and refuses other things
         env = BaseAlgorithm._wrap_env(env, verbose)
-    if not isinstance(env.action_space, spaces.Discrete) or env.action_space.start != 0:
-        raise ValueError(
-            f"A DQN needs a Discrete action space that starts at 0, but this environment has {env.action_space}. "
-            "For continuous actions use SAC or TD3, or wrap the environment so that its actions are 0 to n - 1."
-        )
+    branch_sizes(env.action_space)
     return env
 
 

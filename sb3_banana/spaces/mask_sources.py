@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_banana.storage.vector import ask, wrappers_of
 
 MASK = "action_mask"
+BRANCH_MASK = "mask_by_branch"  # as an environment with branches gives it. MASK then flags the joint actions.
 MaskSource = Literal["observation", "auto", "info"]
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 

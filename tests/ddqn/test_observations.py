@@ -1,10 +1,11 @@
 """Any small observation trains on the fused path, and ``predict`` takes it as the environment gives it."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sb3_banana import DoubleDQN, Rainbow
+from sb3_banana import DoubleDQN, Rainbow, ReadableObservation
 from tests.ddqn.toys import Scripted, assert_paths_agree
 
 KINDS = {
@@ -60,3 +61,9 @@ def test_what_holds_no_fixed_numbers_is_refused(space):
 
 def test_auto_chooses_a_cnn_for_pictures():
     assert make(spaces.Box(0, 255, (36, 36, 1), np.uint8)).policy_class.__name__ == "CnnPolicy"
+
+
+def test_keys_that_would_get_the_same_name_are_both_kept():
+    whole = spaces.Dict({"pos.x": spaces.Discrete(2), "pos_x": spaces.Discrete(3)})
+    env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: {"pos.x": 1, "pos_x": 2}, whole)
+    assert ReadableObservation(env).reset()[0] == {"pos_x": 1, "_pos_x": 2}
