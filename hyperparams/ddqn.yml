@@ -2,6 +2,7 @@
 # docs/algorithms.md explains every setting. Those under Banana-v0 are the defaults of the class, but for predict_with.
 
 Banana-v0: &banana
+  mask_source: auto # for an ML-Agents player with another task
   n_timesteps: 600000 # environment steps: 2,000 episodes of 300
   stop_when_solved: false # true ends the run once the mean of the last 100 scores reaches 13
 

@@ -2,6 +2,7 @@
 # docs/algorithms.md explains the settings.
 
 Banana-v0: &banana
+  mask_source: auto # for an ML-Agents player with another task
   n_timesteps: 600000 # environment steps: 2,000 episodes of 300
 
   policy: MlpPolicy

@@ -36,7 +36,8 @@ def algorithm_of(entry: Entry, base: type[Model]) -> type[Model]:
 
 def wrap_single_env(env: gym.Env, entry: Entry) -> gym.Env:
     """Put the entry's wrappers around one environment and its ``Monitor``, for training and evaluation alike."""
-    return readable(wrap_as_declared(env, entry.get("env_wrapper")), entry.get("mask_source", "observation"))
+    arguments = entry.get("mask_source", "observation"), entry.get("memory", False), bool(entry.get("frame_stack"))
+    return readable(wrap_as_declared(env, entry.get("env_wrapper")), *arguments)
 
 
 def on_best_device(make: Callable[..., Model], device: th.device | str = "auto") -> Model:

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import NatureCNN
@@ -13,6 +14,7 @@ from torch import nn
 from sb3_banana.ddqn import cnn, policies
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
 from sb3_banana.rainbow.support import first_ends
+from sb3_banana.spaces.actions import JointValues
 
 
 class Head(NamedTuple):
@@ -78,6 +80,7 @@ class RainbowQNetwork(dqn.QNetwork):
         own = [shared[-1], *net_arch[-1:]]
         self.action_stream = Stream([*own, self.n_actions * head.n_atoms], activation_fn, head)
         self.value_stream = Stream([*own, head.n_atoms], activation_fn, head) if head.dueling else None
+        self.joint_values: JointValues | None = None
         atoms = th.linspace(*first_ends(head.v_min, head.v_max), head.n_atoms)
         self.register_buffer("atoms", atoms, persistent=head.has_free_end)
 
@@ -88,7 +91,9 @@ class RainbowQNetwork(dqn.QNetwork):
         """
         noise = noise and self.head.noisy
         features = self.trunk(self.extract_features(obs, self.features_extractor))
-        outputs = self.action_stream(features, noise).view(-1, self.n_actions, self.head.n_atoms)
+        outputs = self.action_stream(features, noise)
+        outputs = outputs if self.joint_values is None else self.joint_values(outputs)
+        outputs = outputs.view(-1, self.n_actions, self.head.n_atoms)
         if self.value_stream is None:
             return outputs
         # With atoms, dueling applies to each atom's logit (Hessel et al. 2018).
@@ -98,6 +103,10 @@ class RainbowQNetwork(dqn.QNetwork):
         """Expected Q-values, ``(batch, actions)``."""
         outputs = self.outputs(obs, noise)
         return outputs.squeeze(2) if self.head.n_atoms == 1 else outputs.softmax(dim=2) @ self.atoms
+
+    def add_terms(self, terms: np.ndarray) -> None:
+        self.joint_values = JointValues(terms, last := self.action_stream.layers[-1])
+        self.action_stream.noise_sizes[-1] = len(last.get_parameter("bias"))
 
     def output_layers(self) -> list[nn.Module]:
         return [stream.layers[-1] for stream in (self.action_stream, self.value_stream) if stream is not None]

@@ -8,6 +8,7 @@ import torch as th
 
 from sb3_banana.recipe.mirror import Symmetry
 from sb3_banana.recipe.scaling import from_origin, precise_parts
+from sb3_banana.spaces.actions import JointValues
 
 TAIL = 0.01  # this share of an input's values, at each end, does not count toward its scale
 FARTHEST_INPUT = 4  # a scale is chosen so that none of the other values lies farther from the centre
@@ -119,4 +120,5 @@ def output_layers(network: Any) -> list[th.nn.Module]:
     """The layers in which a network's outputs are linear, as far as they are known."""
     if hasattr(network, "output_layers"):
         return network.output_layers()
-    return [network.q_net[-1]] if isinstance(getattr(network, "q_net", None), th.nn.Sequential) else []
+    stack = network.q_net if isinstance(getattr(network, "q_net", None), th.nn.Sequential) else []
+    return [layer for layer in stack if not isinstance(layer, JointValues)][-1:]

@@ -10,6 +10,7 @@ import numpy as np
 import torch as th
 
 from sb3_banana.recipe.scaling import from_origin
+from sb3_banana.spaces.memory import MEMORY
 
 if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
@@ -64,7 +65,8 @@ def _next_observations(buffer: Any, rows: np.ndarray, envs: np.ndarray) -> Any:
     if buffer.optimize_memory_usage:
         return buffer.to_torch(buffer.observations[(rows + 1) % buffer.buffer_size, envs])
     if isinstance(stored := buffer.next_observations, dict):
-        return {key: buffer.to_torch(part[rows, envs]) for key, part in stored.items()}
+        # A memory differs at every step, so with it everything would look new.
+        return {key: buffer.to_torch(part[rows, envs] * (key != MEMORY)) for key, part in stored.items()}
     return buffer.to_torch(stored[rows, envs])
 
 
