@@ -64,8 +64,9 @@ def searching(own_folders: bool) -> Iterator[None]:
     """Let imports find modules in the current folder, or else keep them out of it and of the script's folder."""
     if own_folders and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # for good, since an environment's workers import from there too
-    script = Path(getattr(sys.modules["__main__"], "__file__", None) or "notebook")
-    before, hidden = list(sys.path), () if own_folders else (Path.cwd().resolve(), script.resolve().parent)
+    main, before = sys.modules["__main__"], list(sys.path)
+    script = "" if getattr(main, "__spec__", None) else getattr(main, "__file__", "")  # `python -m` runs no script
+    hidden = () if own_folders else (Path.cwd().resolve(), Path(script).parent.resolve())
     sys.path[:] = [folder for folder in before if Path(folder).resolve() not in hidden]
     try:
         yield

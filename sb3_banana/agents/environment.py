@@ -20,7 +20,7 @@ from sb3_banana.agents.models import Agent, ModelSource, load_model
 from sb3_banana.checks import import_by_name
 from sb3_banana.envs.banana import SIMULATOR_OPTIONS, BananaEnv, SimulatorOnlyError
 from sb3_banana.envs.memory import make_memory_env
-from sb3_banana.storage.env_record import EnvRecord, describe_space, fill_statistics, paired
+from sb3_banana.storage.env_record import NORMALIZER, STACK, EnvRecord, describe_space, fill_statistics, paired
 from sb3_banana.storage.layers import (
     NOTATION_ADVICE,
     OWN_ENV_ADVICE,
@@ -38,6 +38,7 @@ from sb3_banana.storage.vector import wrappers_of
 from sb3_banana.suites import find_spec
 
 Options = dict[str, Any]
+FORGETFUL = (READABLE, STACK, NORMALIZER)  # these carry nothing unsaved from one episode into the next
 
 
 def make_env(model: ModelSource, env_id: str | None = None, *, trust: bool = False, **kwargs: Any) -> gym.Env:
@@ -106,11 +107,10 @@ def _check(record: EnvRecord, spec: EnvSpec, given: Options, is_chosen: bool) ->
     changes = {x: y for x, y in given.items() if x not in ("render_mode", *machine) and not is_same(y, recorded.get(x))}
     if (key := repr((id(spec), changes, recorded, record.env_wrapper, is_chosen))) in record.checked:
         return
-    simulator = {"backend": "simulator"} if machine else {}  # a real player is never launched for this
     singles = replace(record, layers=[layer for layer in record.layers if layer.kind != "vector"])
 
     def as_in_training(options: Options, trace: Trace) -> gym.Env:
-        env = _add_layers(_make(record, spec, options | simulator), singles, is_frozen=False)
+        env = _add_layers(_make(record, spec, options), singles, is_frozen=False)
         for layer, wrapper in paired([Layer(name, saved_numbers=x) for name, x in trace.statistics], env):
             layer.restore(wrapper)
         return env
@@ -119,23 +119,19 @@ def _check(record: EnvRecord, spec: EnvSpec, given: Options, is_chosen: bool) ->
     if problem and changes:  # if those explain it, all is well
         with suppress(Exception):  # without them, the task may be impossible to make
             problem = difference_from_training(record.traces, partial(as_in_training, {}))
-    names = [x.short_name for x in singles.layers if x.kind == "other" and x.name != READABLE]
-    make, wrap = partial(_make, record, spec, changes | simulator), partial(_add_layers, record=singles)
-    if names and wrappers_remember(record.traces[0], make, wrap):
-        raise ValueError(
-            f"A wrapper of the model ({', '.join(names)}) carries something from one episode into the next, and what "
-            f"it had gathered in training is not saved. {OWN_ENV_ADVICE}"
-        )
-    differs = f"{spec.id} is not the task that the model was trained on: under the actions of training, {problem}."
+    names = [x.short_name for x in record.layers if x.kind in ("other", "vector") and x.name not in FORGETFUL]
+    make, wrap = partial(_make, record, spec, changes), partial(_add_layers, record=record)
+    if names and problem in (None, UNREPEATABLE) and wrappers_remember(record.traces[0], make, wrap):
+        problem = f"a wrapper ({', '.join(names)}) carries something from one episode into the next, which is not saved"
+    elif problem not in (None, UNREPEATABLE):
+        problem = f"{problem} under the same actions, as after a change to its code, or to the task after gym.make"
+    differs = f"{spec.id} is not the task that the model was trained on: {problem}."
     if problem == UNREPEATABLE:
         warnings.warn(f"{spec.id} cannot be checked against the model's training, since {problem}.", stacklevel=4)
-    elif problem and (changes or is_chosen):
-        warnings.warn(differs, stacklevel=4)
+    elif problem and not (changes or is_chosen):
+        raise ValueError(f"{differs} To play it anyway, add --env {spec.id} (env_id= in Python). {OWN_ENV_ADVICE}")
     elif problem:
-        raise ValueError(
-            f"{differs} It may have been changed after gym.make, or its code or that of a wrapper may have changed. "
-            f"To play it anyway, add --env {spec.id} (env_id= in Python). {OWN_ENV_ADVICE}"
-        )
+        warnings.warn(differs, stacklevel=4)
     record.checked.add(key)
 
 
@@ -162,14 +158,14 @@ def _make(record: EnvRecord, spec: EnvSpec, given: Options, more: Options | None
 
 def _add_layers(env: gym.Env, record: EnvRecord, is_own: bool = False, is_frozen: bool = True) -> gym.Env:
     """Add the wrappers that ``env`` lacks: first those of ``env_wrapper``, and then the other recorded ones."""
-    theirs, trust = list(wrappers_of(env)), record.is_trusted
+    theirs, trust = list(wrappers_of(env)) if is_own else [], record.is_trusted
     for layers in (layers_in(record.env_wrapper, "other", trust), record.layers):
         found, added = describe(env).layers, None  # what a function has made goes by the names of both
         present = Counter(x.short_name for x in found) | Counter(type(x.wrapper).__name__ for x in found)
         for layer in layers:
             if present[layer.short_name] > 0:
                 present[layer.short_name] -= 1
-                if added and added.kind != "reward" != layer.kind:
+                if added and "reward" not in (added.kind, layer.kind):
                     raise _cannot_rebuild(added, f"It belongs beneath {layer.short_name}.")
             elif layer.kind in ("task", "inner"):
                 continue
@@ -182,10 +178,10 @@ def _add_layers(env: gym.Env, record: EnvRecord, is_own: bool = False, is_frozen
                 is_first = not any(isinstance(wrapper, TaskScore) for wrapper in wrappers_of(env))
                 env, added = _wrap(TaskScore(env) if is_first else env, layer, trust), layer
     fill_statistics(record.layers, env)
-    ours = [wrapper for wrapper in wrappers_of(env) if not is_own or wrapper not in theirs]
     saved = {id(wrapper): layer for layer, wrapper in paired(record.layers, env)}
-    for wrapper in ours if is_frozen else ():
-        _freeze(wrapper, saved.get(id(wrapper), Layer("")))
+    for wrapper in wrappers_of(env):
+        if is_frozen and wrapper not in theirs:
+            _freeze(wrapper, saved.get(id(wrapper), Layer("")))
     return env
 
 

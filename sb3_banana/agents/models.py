@@ -16,6 +16,7 @@ from sb3_banana.agents.importing import import_checkpoint
 from sb3_banana.agents.pretrained import load_pretrained, pretrained_names
 from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.agents.zips import load_zip
+from sb3_banana.checks import algorithms
 from sb3_banana.ddqn import DoubleDQN
 
 Agent = BaseAlgorithm | BasePolicy | FunctionAgent | NetworkAgent
@@ -124,6 +125,6 @@ def q_values(model: BaseAlgorithm, observation: Any) -> np.ndarray:
 
 def has_own_predict(agent: Agent) -> bool:
     """Whether a user's code chooses the actions. It may not expect more than one observation at a time."""
-    home = getattr(agent.predict, "__module__", None) or ""
-    is_ours = home.startswith(("stable_baselines3.", "sb3_contrib.", "sb3_banana.")) and "predict" not in vars(agent)
-    return not is_ours or isinstance(agent, FunctionAgent | NetworkAgent)
+    method = getattr(agent.predict, "__func__", None)
+    is_stock = str(getattr(method, "__module__", "")).startswith(("stable_baselines3.", "sb3_contrib."))
+    return not is_stock and all(method is not algorithm.predict for algorithm in algorithms().values())

@@ -9,7 +9,7 @@ from torch import nn
 from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import ModelSource, load_model
 from sb3_banana.ddqn import DoubleDQN
-from sb3_banana.storage.env_record import EnvRecord
+from sb3_banana.storage.env_record import STACK, EnvRecord
 from sb3_banana.storage.layers import READABLE, layers_in
 
 
@@ -39,13 +39,13 @@ class RawAgent:
 
 def wrappers_left_out(record: EnvRecord) -> list[str]:
     """Those that may change observations or actions, but for an outermost normalizer and a stack of frames."""
-    # A stock run's Gymnasium wrappers are only in its env_wrapper.
-    named = [] if record.wrapper_names else layers_in(record.env_wrapper, "other", record.is_trusted)
+    is_described = any(x.kind in ("reward", "other") for x in record.layers)  # a stock run has only its env_wrapper
+    named = [] if is_described else layers_in(record.env_wrapper, "other", record.is_trusted)
     layers = [x for x in named + record.layers if x.kind in ("other", "vector") or x is record.normalizer]
     layers = [x for x in layers if x.numbers.get(("norm_obs",), True) and x.short_name != "TimeLimit"]
     if layers and layers[-1].kind != "task" and layers[-1].short_name in ("VecNormalize", "NormalizeObservation"):
         layers = layers[:-1] if layers[-1] is record.normalizer else layers
-    return [layer.short_name for layer in layers if layer.short_name != "VecFrameStack" and layer.name != READABLE]
+    return [layer.short_name for layer in layers if layer.name not in (STACK, READABLE)]
 
 
 class Normalizer(nn.Module):

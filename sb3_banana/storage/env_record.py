@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_banana.storage.layers import OBSERVERS, Layer, Numbers, describe_vector
 from sb3_banana.storage.plain_data import decode, decode_all, encode, encode_all
-from sb3_banana.storage.trace import Recorder, Trace
+from sb3_banana.storage.trace import Recorder, Trace, is_real_player
 from sb3_banana.storage.vector import ask, wrappers_of
 
 # The keys in a zip. The first releases had the last three in place of env_details.
@@ -65,12 +65,12 @@ class EnvRecord:
 
     def watch_next_reset(self, env: VecEnv) -> None:
         """Keep a trace of the steps that follow, which changes nothing about them."""
-        generator = (ask(env, _generator) or [None])[0]
-        if generator is None or (inner := env.unwrapped)._options[0]:
+        states = ask(env, lambda one: None if is_real_player(one) else one.np_random.bit_generator.state)
+        if not (states and states[0]) or (inner := env.unwrapped)._options[0]:
             return
         statistics = [(layer.name, layer.numbers) for layer in self.layers if layer.kind != "vector"]
         first = [trace for trace in self.traces[:1] if len(trace.rows)]
-        self.traces, self.checked = [*first, Trace(inner._seeds[0], generator, statistics)], set()
+        self.traces, self.checked = [*first, Trace(inner._seeds[0], states[0], statistics)], set()
         Recorder(inner, self.traces[-1])
 
     def _summary(self) -> tuple[str, str]:
@@ -94,11 +94,6 @@ class EnvRecord:
             fill_statistics(learned, env)
             ask(env, partial(fill_statistics, learned))
         return env
-
-    @property
-    def wrapper_names(self) -> list[str]:
-        """The Gymnasium wrappers that the user put around the task."""
-        return [layer.short_name for layer in self.layers if layer.kind in ("reward", "other")]
 
     @property
     def frame_stack(self) -> int | None:
@@ -189,13 +184,6 @@ def _normalizes(layer: Layer) -> bool:
 def _counts(numbers: Numbers) -> list[float]:
     """How many values each of a wrapper's running statistics has seen."""
     return [value for path, value in numbers.items() if len(path) > 1 and path[-1] == "count"]
-
-
-def _generator(env: gym.Env) -> Any:
-    """The state of the task's random generator. None for a real player, which cannot be replayed."""
-    task: Any = env.unwrapped
-    is_real_player = hasattr(task, "machine_options") and task.backend != "simulator"
-    return None if is_real_player else task.np_random.bit_generator.state
 
 
 def paired(layers: list[Layer], env: gym.Env | VecEnv) -> Iterator[tuple[Layer, Any]]:

@@ -122,8 +122,8 @@ class Layer:
         given = {x: usable(y, f"Its argument {x}", "", trust) for x, y in (self.arguments or {}).items()}
         if maker in OBSERVERS:
             return maker(env, **given) if may_observe else env
-        is_single = self.kind == "vector" and isinstance(env, gym.Env)
-        outer = VectorWrapped(env, partial(maker, **deepcopy(given))) if is_single else maker(env, **deepcopy(given))
+        is_single, copies = self.kind == "vector" and isinstance(env, gym.Env), _snapshot(given)
+        outer = VectorWrapped(env, partial(maker, **copies)) if is_single else maker(env, **copies)
         added = list(wrappers_of(outer))[: -len(list(wrappers_of(env))) or None]
         for wrapper in added:
             vars(wrapper)[_DECLARED] = (maker, given) if wrapper is added[0] else None

@@ -12,7 +12,7 @@ _SECRET = re.compile(
     r"secret|credential|(api|access|private|auth|licen[sc]e)_?(key|token)"
     r"|(^|_)(auth|authorization|pass|pin|cookies?|jwt|bearer|dsn|signature|sig|session_?id)$"
 )
-_MAYBE_SECRET = re.compile(r"(token|key|session)$")  # or a piece on a board, or the key of a Dict
+_MAYBE_SECRET = re.compile(r"token$|(^|_)(key|session)$")  # or a piece on a board, or the key of a Dict
 _DICT_KEY = re.compile(r"(^|_)(obs|observation|goal|info|reward|action|state|image|mask|sort)_key$")
 # Parts of a text that are secret under any name. What the first group matches stays.
 _SECRET_TEXTS = (

@@ -1,7 +1,6 @@
 """A digest of the first steps that training takes after a reset, by which a rebuilt task is checked."""
 
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +55,8 @@ class Trace:
 
     def replay(self, env: gym.Env) -> "Trace":
         """What ``env`` does from the same start, under the same actions. The result ends where ``env`` fails."""
+        if is_real_player(env):  # it is never stepped for a check, and so shows no difference
+            return self
         envs, again = DummyVecEnv([lambda: env]), Trace(self.seed)
         with suppress(Exception):  # in another task, an action may be illegal
             if self.seed is None:
@@ -71,43 +72,40 @@ class Trace:
         return again
 
 
+def is_real_player(env: gym.Env) -> bool:
+    task: Any = env.unwrapped
+    return hasattr(task, "machine_options") and task.backend != "simulator"
+
+
 class Recorder:
     """Stands in for three methods of ``env`` from its next reset until ``trace`` is full, and then costs nothing."""
 
-    def __init__(self, env: VecEnv, trace: Trace) -> None:
-        if isinstance(earlier := getattr(env.reset, "__self__", None), Recorder):
-            earlier.leave()
-        self.env, self.trace, self.is_on = env, trace, True
-        self.methods = {name: getattr(env, name) for name in ("reset", "step_async", "step_wait")}
-        self.patches = {name: vars(env)[name] for name in self.methods.keys() & vars(env)}
-        vars(env).update({name: getattr(self, name) for name in self.methods})
+    METHODS = ("reset", "step_async", "step_wait")
 
-    def leave(self) -> None:
-        for name in self.methods if self.is_on else ():
-            del vars(self.env)[name]
-        vars(self.env).update(self.patches)
-        self.is_on = False
+    def __init__(self, env: VecEnv, trace: Trace) -> None:
+        self.env, self.trace = env, trace
+        patches = (vars(env)[name] for name in vars(env).keys() & self.METHODS)
+        if all(isinstance(getattr(patch, "__self__", None), Recorder) for patch in patches):  # a user's patch stays
+            vars(env).update({name: getattr(self, name) for name in self.METHODS})
 
     def reset(self) -> Any:
-        if len(self.trace.rows):
-            self.leave()
-        self._add(observations := self.methods["reset"]())
+        observations = type(self.env).reset(self.env)
+        self._add(observations)
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
-        self.action = deepcopy(actions[0])
-        self.methods["step_async"](actions)
+        self.trace.actions.append(np.asarray(actions[0]).tolist())
+        type(self.env).step_async(self.env, actions)
 
     def step_wait(self) -> Any:
-        observations, rewards, dones, _ = result = self.methods["step_wait"]()
-        if self.is_on:
-            self.trace.actions.append(self.action)
+        observations, rewards, dones, _ = result = type(self.env).step_wait(self.env)
         self._add(observations, rewards[0], dones[0])
         return result
 
     def _add(self, *step: Any) -> None:
+        count = len(self.trace.rows)
         with suppress(Exception):  # what we want to know must not stop a run
-            if self.is_on:
+            if count == len(self.trace.actions):  # or else this is a second reset
                 self.trace.add(*step)
-        if not len(self.trace.actions) < len(self.trace.rows) <= STEPS:
-            self.leave()
+        for name in self.METHODS if count in (len(self.trace.rows), STEPS) else ():
+            vars(self.env).pop(name, None)

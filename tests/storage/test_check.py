@@ -10,7 +10,7 @@ import pytest
 from gymnasium import wrappers
 from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 from sb3_banana import DoubleDQN, evaluate, make_env, make_model, record_video
 from sb3_banana.agents.environment import open_env
@@ -142,6 +142,32 @@ def test_a_wrapper_that_gathers_state_is_refused_and_plays_as_given():
     with pytest.raises(ValueError, match=r"\(Centred\) carries something .*env="):
         evaluate("model.zip")
     assert len(evaluate("model.zip", 2, env=env).scores) == 2
+
+
+class VecCentred(VecEnvWrapper):
+    mean = 0
+
+    def reset(self):
+        return self.venv.reset() - self.mean
+
+    def step_wait(self):
+        observations, *rest = self.venv.step_wait()
+        self.mean = 0.9 * self.mean + 0.1 * observations
+        return observations - self.mean, *rest
+
+
+def test_a_vector_wrapper_that_gathers_state_is_refused():
+    with pytest.raises(ValueError, match=r"\(VecCentred\) carries something"):
+        make_env(trained(VecCentred(make_vec_env("Echo-v0"))))
+
+
+def test_a_real_player_is_neither_recorded_nor_replayed(monkeypatch):
+    model = trained("Road-v0")
+    for name, value in {"machine_options": (), "backend": "api4"}.items():
+        monkeypatch.setattr(Road, name, value, raising=False)
+    assert trained("Road-v0").env_record.traces == []
+    monkeypatch.setattr(Road, "reset", lambda *_, **__: pytest.fail("The player was used."))
+    make_env(model)
 
 
 def test_a_mask_method_is_never_taken_from_a_copy():

@@ -37,7 +37,7 @@ def test_nothing_changes_without_a_flag(train, zoo, capsys, algo, algorithm, is_
     assert changes(capsys) == []
     model = algorithm.load(second)
     assert (model.tau, model.lr_schedule(0.5), model.train_freq.frequency, model.n_envs) == (0.5, 0.005, 5, 2)
-    assert (model.num_timesteps, model.frame_stack, model.env_record.wrapper_names) == (40, 3, ["ClipReward"])
+    assert (model.num_timesteps, model.frame_stack, model.env_record.layers[0].short_name) == (40, 3, "ClipReward")
     assert model.env_kwargs == {"wall_friction": False, "bite_slowdown": False}
     config = RunFolder(second.parent).config
     assert config["tau"] == 0.5 and (is_alone or config == RunFolder(first.parent).config)
@@ -96,7 +96,7 @@ def test_a_model_from_python_goes_on_once_its_wrapper_is_named(train):
     wrapper = "env_wrapper:{'gymnasium.wrappers.ClipReward': dict(min_reward=0, max_reward=1)}"
     model = DoubleDQN.load(train(*QUICK, "-i", "mine.zip", "-params", wrapper))
     assert (model.lr_schedule(1), model.env_kwargs) == (0.25, {"wall_friction": False})
-    assert model.env_record.wrapper_names == ["ClipReward"]
+    assert model.env_record.layers[0].short_name == "ClipReward"
 
 
 def test_the_back_end_that_the_run_chose_is_kept(train, monkeypatch):

@@ -15,6 +15,7 @@ from stable_baselines3.common.callbacks import EvalCallback
 
 from sb3_banana import DoubleDQN, evaluate, make_env, make_model, record_video
 from sb3_banana.agents.run_folder import RunFolder
+from sb3_banana.storage.saving import read_settings
 from sb3_banana.zoo import saving
 from sb3_banana.zoo.commands import flags_to_play
 from tests.analysis.samples import cli
@@ -95,6 +96,15 @@ def test_a_checkpoint_that_cannot_be_written_does_not_stop_training(train, monke
     monkeypatch.setattr("sb3_banana.files._replace", locked)
     with pytest.warns(UserWarning, match=r"latest\.zip.*Training goes on"):
         assert DoubleDQN.load(train("-n", 4, "--eval-freq", -1, *SMALL)).num_timesteps == 4
+
+
+def test_a_python_file_of_settings_may_give_the_class_itself(train, user_module):
+    entry = "dict(policy='MlpPolicy', n_timesteps=4, algorithm_class=Contrary, normalize=True, gamma='auto')"
+    user_module(f"from tests.storage.tasks import Contrary\nhyperparams = {{'CartPole-v1': {entry}}}")
+    path = train("-conf", "mine.py", "--eval-freq", -1, env="CartPole-v1")
+    assert RunFolder(path.parent).config["algorithm_class"] == "tests.storage.tasks.Contrary"
+    continued = train("-i", path, "--eval-freq", -1, env="CartPole-v1")
+    assert type(DoubleDQN.load(continued)).__name__ == "Contrary" and "gamma" in read_settings(continued)["_automatic"]
 
 
 def test_a_linear_schedule_stops_at_0(train):
