@@ -38,7 +38,8 @@ def fit_support(model: DoubleDQN, batch: Any, rewards: np.ndarray) -> None:
     low, high = fitted_ends(ends, min(needed), max(needed))
     low, high = low if model.v_min is None else ends[0], high if model.v_max is None else ends[1]
     if (low, high) != ends and low < high:
-        for each in (network, model.q_net_target):
+        target: Any = model.q_net_target
+        for each in (network, target):
             move_atoms(each.atoms, each.output_layers(), low, high)
     model.logger.record("train/v_min", low)
     model.logger.record("train/v_max", high)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_banana.recipe.boards import PlanesExtractor
 from sb3_banana.recipe.mirror import Symmetry
 from sb3_banana.recipe.scaling import from_origin, precise_parts
 from sb3_banana.spaces.actions import JointValues
@@ -44,9 +45,14 @@ def _centre_and_spread(ordered: np.ndarray) -> tuple[float, float]:
     return usual[0], rare.min() / FARTHEST_INPUT if len(rare) else 0.0
 
 
-def input_scales(inputs: np.ndarray, centre: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def input_scales(
+    inputs: np.ndarray, centre: np.ndarray, factor: np.ndarray, gain: Any = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
     """The scales in use, with new ones for the columns that they no longer suit, or for all if there are none yet."""
     new_centre, new_factor, varies = wanted_scales(inputs)
+    if np.any(gain != 1):  # a board's codes keep their zeros, which the first layer can then skip
+        code = np.median(np.abs(codes)) if len(codes := inputs[(inputs != 0) & (gain != 1)]) else 1.0
+        new_centre, new_factor = np.where(gain != 1, 0, new_centre), np.where(gain != 1, gain / code, new_factor)
     if _are_unfitted(centre, factor):
         return new_centre, new_factor
     has_moved = np.abs(new_centre - centre) * factor > TOO_SMALL * FARTHEST_INPUT / 2
@@ -66,21 +72,33 @@ def origin_of(values: np.ndarray, mirror: Symmetry | None) -> np.ndarray:
 
 
 def fit_inputs(networks: list[Any], batches: list[Any], mirror: Symmetry | None) -> None:
-    """Fit the online and the target network to batches of observations."""
+    """Fit the online and the target network to batches of transitions."""
+    seen = [batch.observations for batch in batches]
     online, extractor = networks[0], networks[0].features_extractor
-    if not hasattr(extractor, "centre"):
-        return
-    if _are_unfitted(extractor.centre, extractor.factor) and hasattr(online, "origin"):
+    if hasattr(online, "origin") and _are_unfitted(extractor.centre, extractor.factor):
         for key, columns in precise_parts(online.observation_space).items():
-            origin = origin_of((batches[0] if key is None else batches[0][key]).cpu().numpy(), mirror)
+            origin = origin_of((seen[0] if key is None else seen[0][key]).cpu().numpy(), mirror)
             for network in networks:
                 network.origin[columns] = th.as_tensor(origin.ravel())
-    # Calling forward leaves out the hook that scales.
-    inputs = th.cat([online.extract_features(from_origin(online, batch), extractor.forward) for batch in batches])
-    centre, factor = input_scales(*(tensor.cpu().numpy() for tensor in (inputs, extractor.centre, extractor.factor)))
+    if isinstance(extractor, PlanesExtractor):
+        extractor.fit(
+            _inputs(online, seen, extractor.flat),
+            _inputs(online, [batch.next_observations for batch in batches], extractor.flat),
+            th.cat([batch.actions for batch in batches]),
+        )
+        networks[1].features_extractor.load_state_dict(extractor.state_dict())
+    if not hasattr(extractor, "centre"):
+        return
+    inputs = _inputs(online, seen, extractor.forward)  # calling forward leaves out the hook that scales
+    scales = inputs, extractor.centre, extractor.factor, getattr(extractor, "gain", th.ones(1))
+    centre, factor = input_scales(*(tensor.cpu().numpy() for tensor in scales))
     for network in networks:
         network.features_extractor.centre.copy_(th.as_tensor(centre))
         network.features_extractor.factor.copy_(th.as_tensor(factor))
+
+
+def _inputs(network: Any, batches: list[Any], extract: Any) -> th.Tensor:
+    return th.cat([network.extract_features(from_origin(network, batch), extract) for batch in batches])
 
 
 def reward_limit(rewards: np.ndarray) -> float:

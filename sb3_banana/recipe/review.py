@@ -29,28 +29,26 @@ class Reviews(Owner):
 
     def hold_when_due(self, model: "DoubleDQN") -> None:
         clock = model.lifetime_steps + model._n_updates
-        if not (model.scaling or model._review) or (self.last is not None and 0 <= clock - self.last < INTERVAL):
+        if not (model.scaling or getattr(model, "planes", 0) or model._review) or (
+            self.last is not None and 0 <= clock - self.last < INTERVAL
+        ):
             return
         self.last, random_state = clock, np.random.get_state()
         model.policy.set_training_mode(False)
         with th.no_grad():
             batch = model.replay_buffer.sample(N_RANDOM, env=model.get_vec_normalize_env())
             rewards = _all_rewards(model, batch)
+            networks, mirror = [model.q_net, model.q_net_target], model._mirror
+            if model.scaling or getattr(model, "planes", 0):
+                batches = [mirror_half(each, mirror) if mirror else each for each in (batch, *_newest(model))]
+                fitting.fit_inputs(networks, batches, mirror)
             if model.scaling:
-                rewards = self._fit_scales(model, batch, rewards)
+                limit = fitting.reward_limit(rewards)
+                self.reward_limit = limit * model.n_steps if limit < math.inf else None
+                fitting.fit_unit(networks, rewards := rewards.clip(-limit, limit))
             if model._review:
                 model._review(batch, rewards)
         np.random.set_state(random_state)  # a review that changes nothing leaves the run as it was
-
-    def _fit_scales(self, model: "DoubleDQN", batch: Any, rewards: np.ndarray) -> np.ndarray:
-        """Returns the rewards with the odd ones cut off."""
-        networks, mirror, limit = [model.q_net, model.q_net_target], model._mirror, fitting.reward_limit(rewards)
-        self.reward_limit = limit * model.n_steps if limit < math.inf else None
-        rewards = rewards.clip(-limit, limit)
-        batches = [mirror_half(each, mirror) if mirror else each for each in (batch, *_newest(model))]
-        fitting.fit_inputs(networks, [each.observations for each in batches], mirror)
-        fitting.fit_unit(networks, rewards)
-        return rewards
 
     def tamed(self, samples: Any) -> Any:
         """One huge reward would drown all others in a squared error, for as long as it is in the buffer."""

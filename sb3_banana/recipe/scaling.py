@@ -12,6 +12,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
+from sb3_banana.recipe.boards import PlanesExtractor
+
 REACH = 8.0  # a scaled input beyond this size is squashed, so that one odd reading cannot swamp the others
 
 
@@ -19,7 +21,7 @@ def add_scales(network: Any, of_values: bool) -> None:
     """Give a Q-network scales that change nothing yet. An extractor that learns, such as a CNN, gets none."""
     extractor: Any = network.features_extractor
     device = network.device
-    if isinstance(extractor, FlattenExtractor | CombinedExtractor) and not list(extractor.parameters()):
+    if isinstance(extractor, FlattenExtractor | CombinedExtractor | PlanesExtractor) and not [*extractor.parameters()]:
         extractor.register_buffer("centre", th.zeros(extractor.features_dim, device=device))
         extractor.register_buffer("factor", th.ones(extractor.features_dim, device=device))
         _add_newer_buffer(extractor, "reach", th.full((1,), REACH, device=device), in_older_files=1e30)
