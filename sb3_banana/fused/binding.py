@@ -36,7 +36,8 @@ class Binding:
 
         lookups = {(id(owner), name): (owner, name) for owner, name in verdict.lookups}  # each one once
         self.owners, self.names = zip(*lookups.values(), strict=True)
-        self.hook_tables = verdict.hook_tables
+        self.growing = list({id(table): table for table in verdict.growing}.values())
+        self.namespaces = [vars(module).values() for module in verdict.modules]
         self.members = verdict.members + ([self.optimizer.state, *states] if OPTIMIZER in parts else [])
         self.held = list(map(dict, self.members))  # so that no new object can take the id of an old one
         self.fingerprint = self._fingerprint()
@@ -65,7 +66,8 @@ class Binding:
             *map(groups[0].get, ADAM_EXTRAS),
             has_coupled_decay(groups[0]),
             *map(getattr, self.owners, self.names),
-            *map(len, filter(None, self.hook_tables)),
+            *chain.from_iterable(self.namespaces),
+            *map(len, self.growing),
             *map(id, chain.from_iterable(map(dict.values, self.members))),
         ]
 

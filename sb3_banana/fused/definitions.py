@@ -1,20 +1,20 @@
-"""Tells whether a function is still the one that its compiled twin was written for.
+"""Tells whether code is still the code that the compiled twins were written for.
 
-A library's function only has to be the library's own. For ours, ``definitions.json`` holds a hash of the syntax tree,
-so comments, formatting and line endings do not count. After changing a function *and its twin*, renew the hashes with
-``python -m sb3_banana.fused.definitions``. For a new function, first add a line to that file.
+A library's function only has to be the library's own. A module of ours is sealed as it is imported: its source must
+have a hash that is in ``definitions.json``, and each of its names must stay bound to the same object. Comments,
+docstrings and formatting do not count. After changing such a module, *and its twins if they are concerned*, renew the
+hashes with ``python -m sb3_banana.fused.definitions``.
 """
 
 import ast
 import hashlib
-import inspect
 import json
-import textwrap
 from collections.abc import Callable
-from functools import cache, wraps
+from contextlib import suppress
+from functools import cached_property, wraps
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
-from types import BuiltinFunctionType, CodeType, ModuleType
+from types import BuiltinFunctionType
 from typing import Any, TypeVar, cast
 
 from torch.nn import Module
@@ -24,6 +24,7 @@ from sb3_banana.fused.layout import is_chain
 HASH_FILE = Path(__file__).with_suffix(".json")
 HASHES: dict[str, str] = json.loads(HASH_FILE.read_bytes())
 LIBRARIES = ("stable_baselines3.", "torch.")
+SEALS: dict[Any, "Seal"] = {}  # for each sealed module, and for each class that it defines
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -43,6 +44,38 @@ def twinned(method: Method) -> Method:
     return cast(Method, twin_or_method)
 
 
+class Seal:
+    """A module as it is now. ``unbound`` are the classes that it is still making."""
+
+    def __init__(self, module: Any, *unbound: type) -> None:
+        self.module, self.source = module, b""
+        with suppress(AttributeError, OSError):  # a notebook has no file
+            self.source = Path(module.__file__).read_bytes()
+        classes = [x for x in vars(module).values() if isinstance(x, type) and x.__module__ == module.__name__]
+        self.names = {
+            holder: {name: value for name, value in vars(holder).items() if not name.startswith("__")}
+            for holder in (module, *classes, *unbound)
+        }
+        SEALS.update(dict.fromkeys(self.names, self))
+
+    @cached_property
+    def digest(self) -> str:
+        """With the constants, and which functions are in their place, since a patch may come before the seal."""
+        values = [pair for names in self.names.values() for pair in names.items()]
+        constants = [pair for pair in values if type(pair[1]) in (int, float, str)]
+        functions = [name for name, value in values if _home(value).startswith((self.module.__name__, *LIBRARIES))]
+        outline = []
+        with suppress(SyntaxError, ValueError):  # the file holds byte code
+            outline = _outline(ast.parse(self.source))
+        return hashlib.sha256(repr([outline, sorted(constants), sorted(functions)]).encode()).hexdigest()[:16]
+
+    def alteration(self) -> str | None:
+        if self.digest not in HASHES.values():  # under any name, so that a copy of the file keeps its twins
+            return Edited(f"{self.module.__name__} has been edited")
+        patched = (name for name, value in self.names[self.module].items() if vars(self.module).get(name) is not value)
+        return next((Edited(f"{self.module.__name__}.{name} has been patched") for name in patched), None)
+
+
 def holders(owner: Any, name: str) -> list[Any]:
     """Where ``owner.name`` is defined: in the owner itself, and in its classes, which ``super()`` can reach."""
     classes = owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
@@ -57,35 +90,21 @@ def alteration(owner: Any, name: str) -> str | None:
 
 
 def _alteration_in(holder: Any, name: str) -> str | None:
-    function = vars(holder)[name]
+    function, holder_name = vars(holder)[name], getattr(holder, "__name__", type(holder).__name__)
+    patched = Edited(f"{holder_name}.{name} has been patched")
+    if isinstance(holder, type) and holder in SEALS:
+        return SEALS[holder].alteration() if function is SEALS[holder].names[holder].get(name) else patched
     function = getattr(function, "__func__", function)  # a static method
-    while getattr(function, "__globals__", {}).get("__name__") == __name__:  # the wrapper of @twinned
-        function = function.__wrapped__
-    # Unlike __module__, a function's globals survive functools.wraps.
-    home = getattr(function, "__globals__", {}).get("__name__", "")
-    qualified = getattr(function, "__qualname__", "")
-    is_in_its_place = getattr(function, "__name__", "") == name
-    if is_in_its_place and (home.startswith(LIBRARIES) or isinstance(function, BuiltinFunctionType)):
+    is_librarys = _home(function).startswith(LIBRARIES) or isinstance(function, BuiltinFunctionType)
+    if is_librarys and function.__name__ == name:
         return None
-    holder_name = getattr(holder, "__name__", type(holder).__name__)
-    if f"{home}:{qualified}" in HASHES and qualified in (name, f"{holder_name}.{name}"):
-        if (digest := _hash(function.__code__)) == HASHES[f"{home}:{qualified}"]:
-            return None
-        return Edited(f"{qualified} in {home} has been edited" if digest else f"{home} has no source")
-    holders_home = holder_name if isinstance(holder, ModuleType) else holder.__module__
-    if holders_home.startswith(("sb3_banana.", *LIBRARIES)) and (home != holders_home or not is_in_its_place):
-        return Edited(f"{holder_name}.{name} has been patched")
-    return f"{holder_name} has its own {name}"
+    is_in_library = f"{getattr(holder, '__module__', holder_name)}.".startswith(LIBRARIES)
+    return patched if is_in_library else f"{holder_name} has its own {name}"
 
 
-@cache
-def _hash(code: CodeType) -> str | None:
-    try:
-        tree: Any = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
-        body = tree.body[1:] if ast.get_docstring(tree) else tree.body
-    except (OSError, SyntaxError, TypeError):  # there is no source file, or it has changed since the import
-        return None
-    return hashlib.sha256(repr(_outline([tree.decorator_list, tree.args, body])).encode()).hexdigest()[:16]
+def _home(function: Any) -> str:
+    """The module in which a function was written. Unlike ``__module__``, its globals survive ``functools.wraps``."""
+    return getattr(function, "__globals__", {}).get("__name__", "")
 
 
 def _outline(node: Any) -> Any:
@@ -93,12 +112,16 @@ def _outline(node: Any) -> Any:
     if isinstance(node, ast.AST):
         fields = [[name, _outline(value)] for name, value in ast.iter_fields(node) if value not in (None, [])]
         return [type(node).__name__, *fields]
-    return list(map(_outline, node)) if isinstance(node, list) else node
+    if not isinstance(node, list):
+        return node
+    return [_outline(x) for x in node if not (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant))]
 
 
-def current_hashes() -> dict[str, str | None]:
-    return {key: _hash(inspect.unwrap(resolve_name(key)).__code__) for key in sorted(HASHES)}
+def current_hashes() -> dict[str, str]:
+    import_module("sb3_banana.rainbow")  # which has all our modules sealed
+    return dict(sorted((seal.module.__name__, seal.digest) for seal in SEALS.values()))
 
 
 if __name__ == "__main__":
-    HASH_FILE.write_text(json.dumps(current_hashes(), indent=2) + "\n", encoding="utf-8")
+    hashes = import_module("sb3_banana.fused.definitions").current_hashes()  # the seals are not in __main__
+    HASH_FILE.write_text(json.dumps(hashes, indent=2) + "\n", encoding="utf-8")

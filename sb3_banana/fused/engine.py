@@ -38,7 +38,7 @@ class Engine:
         self.has_callbacks, self.checks = True, 0
 
     def __reduce__(self) -> tuple:
-        return Engine, (self.model, self.twins)  # a copy of the model has other tensors, so no address may go with it
+        return _engine_for, (self.model,)  # a copy of the model has other tensors, so no address may go with it
 
     def twin_of(self, method: Callable[..., Any]) -> Callable[..., Any] | None:
         """What is to run in place of a ``@twinned`` method, if anything."""
@@ -101,3 +101,7 @@ class Engine:
                 f"path runs. Pass device='cpu', or device='{model.device.type}' to keep it without this warning.",
                 stacklevel=1,
             )
+
+
+def _engine_for(model: Learner) -> Engine:
+    return Engine(model, model._twins)

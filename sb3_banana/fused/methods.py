@@ -2,7 +2,6 @@
 
 import math
 from functools import cache, partial
-from inspect import unwrap
 from operator import attrgetter, is_not
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch as th
 
 from sb3_banana.fused import batches
 from sb3_banana.fused.binding import Binding
-from sb3_banana.fused.definitions import alteration, holders
+from sb3_banana.fused.definitions import SEALS
 from sb3_banana.fused.encoding import Encoder
 from sb3_banana.fused.kernels import losses, updates
 from sb3_banana.fused.kernels.updates import GRADIENT, ONLINE, TARGET
@@ -40,7 +39,10 @@ class CompiledMethods:
         self.binding = Binding(verdict, (model.q_net, model.q_net_target), self.optimizer)
         self.tables, self.sizes = self.binding.tables, self.binding.sizes
         # Whether code of the user's may run inside train(), and change the model after it has been checked.
-        self.runs_users_code = bool(verdict.obstacles) or not type(model).__module__.startswith("sb3_banana.")
+        self.runs_users_code = bool(verdict.obstacles) or type(model) not in SEALS
+        # The class that has written train(): DoubleDQN, or a user's copy of it.
+        algorithm = next(each for each in reversed(type(model).__mro__) if each in SEALS)
+        self.methods = {name: getattr(x, "__wrapped__", x) for name, x in SEALS[algorithm].names[algorithm].items()}
         if verdict.layout is not None:
             layers, draws = verdict.layout
             self.encoder = Encoder(model.observation_space, model.q_net)
@@ -65,19 +67,10 @@ class CompiledMethods:
 
         own = {ACTING: self._greedy_actions, OPTIMIZER: self._optimize, TARGET_UPDATE: self._update_target}
         self.twins: dict[Any, Any] = {
-            self._defined(twin.__name__): twin for part, twin in own.items() if part in self.parts
+            self.methods[twin.__name__]: twin for part, twin in own.items() if part in self.parts
         }
-        train = self._defined("train")
-        if LOSS in self.parts or alteration(self._holder("train"), "train") is None:
-            self.twins[train] = partial(train, stand_in(model, train.__code__.co_names, self._twins_in_train()))
-
-    def _defined(self, name: str) -> Any:
-        """Our own method of this name, without its decorator. A subclass's may call it."""
-        return unwrap(vars(self._holder(name))[name])
-
-    def _holder(self, name: str) -> type:
-        classes = (holder for holder in holders(self.model, name) if isinstance(holder, type))
-        return next(holder for holder in classes if holder.__module__.startswith("sb3_banana."))
+        train = self.methods["train"]
+        self.twins[train] = partial(train, stand_in(model, train.__code__.co_names, self._twins_in_train()))
 
     def _twins_in_train(self) -> dict[str, Any]:
         methods: list[Any] = [self._sample, self._penalize_gaps, self._loss] if LOSS in self.parts else []
@@ -89,7 +82,7 @@ class CompiledMethods:
         model = self.model
         role = self.roles.get(network)
         if observation is not model._last_obs or not model._is_exploring or role is None:  # these may be anything
-            return self._defined("_greedy_actions")(model, observation, network, noise)
+            return self.methods["_greedy_actions"](model, observation, network, noise)
         if noise and self.draws:
             self._draw_noise(0)
         rows, actions = self.encoder.rows_of(observation, self.env_rows), np.empty(len(self.env_rows), np.int64)
@@ -142,7 +135,7 @@ class CompiledMethods:
         roles = ONLINE if selector is model.q_net else TARGET, ONLINE if evaluator is model.q_net else TARGET
         through_next = evaluator is model.q_net and not model.detach_target
         loss, q_mean, td_error = losses.loss_and_gradient(
-            self.network, batch, self.gaussians, *roles, through_next, model.loss == "huber", errors
+            self.network, batch, self.gaussians, *roles, through_next, losses.LOSSES.index(model.loss), errors
         )
         if self.indices is not None and math.isfinite(loss):
             model._update_priorities(self.indices, errors)

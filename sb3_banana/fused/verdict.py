@@ -1,16 +1,18 @@
 """Which parts of a model have a compiled twin. Whatever is not recognized here runs in torch."""
 
-import re
+import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from pkgutil import resolve_name
+from itertools import product
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numba
 import numpy as np
 import torch as th
 
-from sb3_banana.fused.definitions import alteration, holders
+from sb3_banana.fused.definitions import SEALS, Seal, alteration, holders
+from sb3_banana.fused.kernels.losses import LOSSES
 from sb3_banana.fused.layout import Head, Layout, NoTwinError, describe, is_plain_tensor
 
 ACTING, SAMPLING, LOSS, OPTIMIZER, TARGET_UPDATE = PARTS = (
@@ -40,20 +42,27 @@ class Learner(Protocol):
 class Twins(NamedTuple):
     """What an algorithm declares about its twins.
 
-    :param replace: For each part, every function that does not run while the twin does. One is named as
-        ``"module:function"``, in the module where its caller finds it, or as a method of ``model``, ``policy``,
-        ``buffer``, ``optimizer``, or of each ``layer`` of the networks that has it.
+    :param replace: For each part, the code that does not run while the twin does. Ours is given as whole modules. A
+        library's functions are named as ``"module: names"``, in the module where their caller finds them. Methods,
+        which a user may override, are named likewise, after one of the objects in ``functions_of``.
     :param buffer_classes: The buffers whose sampling the twin knows.
     :param find_head: Reads a Q-network. It gives None for one that the algorithm's twins do not know.
     :param is_prioritized: Whether a model draws its batches with ``_draw_by_priority``.
     :param hooks: The forward hooks that the twins know.
     """
 
-    replace: dict[str, tuple[str, ...]]
+    replace: dict[str, tuple[ModuleType | str, ...]]
     buffer_classes: tuple[type, ...]
     find_head: Callable[[th.nn.Module], Head | None]
     is_prioritized: Callable[[Learner], bool]
     hooks: tuple[Callable[..., Any], ...]
+
+    def __set_name__(self, algorithm: type, _: str) -> None:
+        """Python calls this as it makes the class that declares these twins, so before that can be patched."""
+        Seal(sys.modules.get(algorithm.__module__, ModuleType(algorithm.__module__)), algorithm)
+        for entry in (entry for entries in self.replace.values() for entry in entries):
+            if isinstance(entry, ModuleType) and entry not in SEALS:
+                Seal(entry)
 
 
 class Verdict(NamedTuple):
@@ -62,7 +71,8 @@ class Verdict(NamedTuple):
     obstacles: dict[str, str]
     layout: Layout | None
     lookups: list[tuple[Any, str]]  # objects, and the names of their attributes
-    hook_tables: list[dict]
+    growing: list[dict]  # to which a hook or a patch would be added
+    modules: set[ModuleType]
     members: list[dict]  # each module's children, weights and buffers
 
     @property
@@ -88,7 +98,7 @@ def judge(model: Learner, twins: Twins, any_device: bool = False) -> Verdict:
         obstacles = dict.fromkeys(PARTS, general) if general else inspection.by_part()
     except (AttributeError, ImportError) as error:  # a library's private names may go in any release
         members, obstacles = [], dict.fromkeys(PARTS, f"the fused path cannot inspect this model: {error}")
-    return Verdict(obstacles, inspection.layout, inspection.lookups, inspection.hook_tables, members)
+    return Verdict(obstacles, inspection.layout, inspection.lookups, inspection.growing, inspection.modules, members)
 
 
 def has_coupled_decay(group: dict[str, Any]) -> bool:
@@ -102,9 +112,10 @@ class _Inspection:
     def __init__(self, model: Learner, twins: Twins) -> None:
         self.model, self.twins, self.networks = model, twins, (model.q_net, model.q_net_target)
         self.layout: Layout | None = None
-        names = ("fused", "policy", "q_net", "q_net_target", "replay_buffer", "env", "detach_target")
+        names = ("fused", "policy", "q_net", "q_net_target", "replay_buffer", "env", "detach_target", "loss")
         self.lookups: list[tuple[Any, str]] = [(model.policy, "optimizer"), *((model, name) for name in names)]
-        self.hook_tables: list[dict] = []
+        self.growing: list[dict] = []
+        self.modules: set[ModuleType] = set()
 
     def general(self, any_device: bool) -> Iterator[str]:
         if not self.model.fused:
@@ -121,7 +132,7 @@ class _Inspection:
         network, gradients = next(self.network(), None), next(self.gradients(), None)
         found = {
             ACTING: code[ACTING] or network,
-            LOSS: code[LOSS] or network or gradients or next(self.weights(), None),
+            LOSS: code[LOSS] or network or gradients or next(self.loss(), None),
             OPTIMIZER: code[OPTIMIZER] or gradients or next(self.optimizer(), None),
             TARGET_UPDATE: code[TARGET_UPDATE] or next(self.target_network(), None),
         }
@@ -129,13 +140,20 @@ class _Inspection:
         return {part: reason for part in PARTS if (reason := found[part])}
 
     def altered(self, part: str) -> Iterator[str]:
-        for owner, name in functions_of(self.model, self.twins.replace[part]):
-            self.lookups += [(place, name) for place in (owner, *holders(owner, name)[1:])]
-            if change := alteration(owner, name):
-                yield change
+        for entry in self.twins.replace[part]:
+            if isinstance(entry, ModuleType):
+                self.modules.add(entry)
+                yield from filter(None, [SEALS[entry].alteration()])
+                continue
+            for owner, name in functions_of(self.model, entry):
+                places = [owner] if isinstance(owner, ModuleType) else [type(owner), *holders(type(owner), name)]
+                self.lookups += [(owner, "__class__"), *((place, name) for place in places if hasattr(place, name))]
+                self.modules |= {SEALS[place].module for place in places if place in SEALS}
+                self.growing.append(vars(owner))
+                yield from filter(None, [alteration(owner, name)])
 
     def has_hooks(self, tables: list[dict]) -> bool:
-        self.hook_tables += tables
+        self.growing += tables
         return any(hook not in self.twins.hooks for table in tables for hook in table.values())
 
     def network(self) -> Iterator[str]:
@@ -166,7 +184,9 @@ class _Inspection:
         if optimized != list(map(id, self.model.q_net.parameters())):
             yield "the optimizer does not hold just the online network's weights"
 
-    def weights(self) -> Iterator[str]:
+    def loss(self) -> Iterator[str]:
+        if self.model.loss not in LOSSES:
+            yield f"there is no twin for loss={self.model.loss!r}"
         if self.layout is not None and self.layout.draws and not self.model.detach_target:
             yield "detach_target=False with noisy layers"
         for parameter in self.model.q_net.parameters():
@@ -201,16 +221,17 @@ class _Inspection:
             yield "the networks have batch normalization"
 
 
-def functions_of(model: Learner, entries: tuple[str, ...]) -> Iterator[tuple[Any, str]]:
-    """For entries of ``Twins.replace``: the modules and objects that hold the functions, and their names."""
+def functions_of(model: Learner, entry: str) -> Iterator[tuple[Any, str]]:
+    """For an entry of ``Twins.replace``: the modules and objects that hold the functions, and their names."""
     objects = {
         "model": [model],
         "policy": [model.policy],
         "buffer": [model.replay_buffer],
+        "reviews": [model._reviews],
         "optimizer": [model.policy.optimizer],
         "layer": [*model.q_net.modules(), *model.q_net_target.modules()],
     }
-    for entry in entries:
-        home, name = re.split(r"[.:](?=\w+$)", entry)
-        owners = objects[home] if home in objects else [resolve_name(home)]
-        yield from ((owner, name) for owner in owners if holders(owner, name))
+    home, names = entry.split(":")
+    for owner, name in product(objects.get(home) or [import_module(home)], names.split()):
+        if holders(owner, name):
+            yield owner, name

@@ -1,11 +1,13 @@
 """What you read is what runs: edits, patches and overrides are obeyed, and cost only the part that they replace."""
 
 import functools
-import operator
+import importlib
+import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +19,12 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 import sb3_banana
 from sb3_banana import DoubleDQN, Rainbow
-from sb3_banana.ddqn import exploration, targets
+from sb3_banana.ddqn import ddqn, exploration, targets
 from sb3_banana.fused import definitions
 from sb3_banana.fused.definitions import twinned
 from sb3_banana.rainbow import categorical
 from sb3_banana.rainbow.noisy import NoisyLinear
+from sb3_banana.spaces import masks
 from tests.ddqn.test_fused import EachStep, make
 from tests.ddqn.toys import assert_paths_agree, learned_state
 
@@ -61,14 +64,19 @@ def test_a_patch_changes_what_a_default_run_learns_and_is_named(name, monkeypatc
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "patched", [(targets, "toss_coin", operator.not_), (exploration, "random_action", np.zeros_like)]
-)
-def test_code_that_has_no_twin_is_patched_at_no_cost(patched, monkeypatch):
+def test_code_that_has_no_twin_is_patched_at_no_cost(monkeypatch):
     unpatched = make().learn(100)
-    patch(monkeypatch, *patched)
+    patch(monkeypatch, exploration, "random_action", np.zeros_like)
     assert differ(make().learn(100), unpatched)
     assert_paths_agree(make().learn(100), make(fused=False).learn(100))
+
+
+def test_a_name_that_is_bound_to_another_module_is_obeyed(monkeypatch):
+    unpatched = make().learn(100)
+    mine = SimpleNamespace(**vars(targets) | {"td_losses": lambda q_taken, *_: q_taken})
+    monkeypatch.setattr(ddqn, "targets", mine)
+    with pytest.warns(UserWarning, match="ddqn.targets has been patched"):
+        assert differ(make().learn(100), unpatched)
 
 
 def test_another_release_of_sb3_keeps_the_fused_path(monkeypatch):
@@ -120,42 +128,101 @@ def test_one_of_torchs_functions_in_the_place_of_another_is_a_patch(monkeypatch)
         assert_paths_agree(make().learn(100), make(loss="huber", fused=False).learn(100), "mse_loss")
 
 
-EDITS = {
-    "none": ("ddqn.py", "# 1. Draw a batch", "# A student's note.\n\n            # 1. Draw a batch"),
-    "td_target": ("targets.py", "return rewards + (1 - dones)", "return -5 + rewards + (1 - dones)"),
-    "DoubleDQN.train": ("ddqn.py", "self._optimize(loss)", "self._optimize(-loss)"),
-}
+LEARNING = "sampling and the loss"
+THIRD_LOSS = [
+    ("targets.py", '"mse", "huber"]', '"mse", "huber", "l1"]'),
+    (
+        "targets.py",
+        '    if loss == "huber"',
+        '    if loss == "l1":\n        return (q_taken - targets).abs()\n    if loss == "huber"',
+    ),
+]
+# The edits, and the path that follows. The one with the third loss has its hashes renewed, as its author would.
+EDITS = [
+    (
+        [
+            ("ddqn.py", "# 1. Draw a batch", "# A note.\n\n            # 1. Draw a batch"),
+            ("targets.py", "True for", ""),
+        ],
+        "fused",
+    ),
+    ([("targets.py", "return rewards + (1", "return -5 + rewards + (1")], f"{LEARNING} (sb3_banana.ddqn.targets has"),
+    ([("ddqn.py", "self._optimize(loss)", "self._optimize(-loss)")], "torch (sb3_banana.ddqn.ddqn has been edited)"),
+    ([("ddqn.py", "\nObservation =", "\nimport my_targets as targets\nObservation =")], "ddqn has been edited"),
+    ([("../recipe/scaling.py", "REACH = 8.0", "REACH = 0.1")], "sb3_banana.recipe.scaling has been edited"),
+    (THIRD_LOSS, f"{LEARNING} (there is no twin for loss='l1')"),
+]
 EDITED_RUNS = """
-import importlib, pathlib, sys, warnings
-for file, old, new in {edits!r}:
-    path = pathlib.Path("sb3_banana/ddqn", file)
-    source = path.read_text(encoding="utf-8")
-    assert old in source
-    path.write_text(source.replace(old, new), encoding="utf-8", newline="\\r\\n")
-    for name in [name for name in sys.modules if name.startswith("sb3_banana.ddqn")]:
+import importlib, json, pathlib, sys
+from sb3_banana.fused import definitions
+
+for edits in {edits!r}:
+    sources = {{}}
+    for file, old, new in edits:
+        path = pathlib.Path("sb3_banana/ddqn", file)
+        source = path.read_text(encoding="utf-8")
+        sources.setdefault(path, source)
+        assert old in source, old
+        path.write_text(source.replace(old, new), encoding="utf-8", newline="\\r\\n")
+    for name in [name for name in sys.modules if name.startswith(("sb3_banana.ddqn", "sb3_banana.recipe"))]:
         del sys.modules[name]
-    model = importlib.import_module("sb3_banana.ddqn").DoubleDQN("MlpPolicy", "CartPole-v1", seed=1, verbose=1)
-    print("Sum:", model.learn(100, log_interval=None).q_net.q_net[0].weight.sum().item())
-    path.write_text(source, encoding="utf-8")
+    ddqn = importlib.import_module("sb3_banana.ddqn")
+    loss = ddqn.targets.Loss.__args__[-1] if len(ddqn.targets.Loss.__args__) == 3 else "mse"
+    if loss != "mse":
+        definitions.HASHES["targets"] = definitions.SEALS[ddqn.targets].digest
+    settings = dict(seed=1, scaling=True, learning_rate=0.01, loss=loss)
+    models = [ddqn.DoubleDQN("MlpPolicy", "CartPole-v1", fused=x, **settings).learn(100) for x in (True, False)]
+    print(json.dumps([models[0]._engine.path, *(model.q_net.q_net[0].weight.sum().item() for model in models)]))
+    for path, source in sources.items():
+        path.write_text(source, encoding="utf-8")
 """
 
 
 def test_an_edited_copy_of_the_package_learns_what_it_says(tmp_path):
-    unedited = DoubleDQN("MlpPolicy", "CartPole-v1", seed=1).learn(100).q_net.q_net[0].weight.sum().item()
     shutil.copytree(Path(sb3_banana.__file__).parent, tmp_path / "sb3_banana", ignore=shutil.ignore_patterns("*.pyc"))
-    command = [sys.executable, "-B", "-c", EDITED_RUNS.format(edits=list(EDITS.values()))]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    paths, sums = ([line for line in result.stdout.splitlines() if line.startswith(s)] for s in ("Update", "Sum"))
-    assert paths[0] == "Update path: fused"  # comments and Windows' line endings are no edit
-    assert [float(line.split()[1]) == pytest.approx(unedited, abs=1e-3) for line in sums] == [True, False, False]
-    for name, path in zip(list(EDITS)[1:], paths[1:], strict=True):
-        assert f"sampling and the loss ({name} in sb3_banana.ddqn" in path
-        assert f"UserWarning: {name} in" in result.stderr
+    my_targets = (
+        Path(targets.__file__).read_text(encoding="utf-8").replace("return rewards + (1", "return -rewards + (1")
+    )
+    (tmp_path / "my_targets.py").write_text(my_targets, encoding="utf-8")
+    command = [sys.executable, "-B", "-c", EDITED_RUNS.format(edits=[edits for edits, _ in EDITS])]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    paths, sums, sums_in_torch = zip(*map(json.loads, result.stdout.splitlines()), strict=True)
+    assert paths[0] == "fused"  # comments, docstrings and Windows' line endings are no edit
+    assert [path for path, (_, expected) in zip(paths, EDITS, strict=True) if expected not in path] == []
+    assert sums == pytest.approx(sums_in_torch, abs=1e-3)
+    assert min(abs(edited - sums[0]) for edited in sums[1:]) > 0.01
+    assert "UserWarning: sb3_banana.ddqn.targets has been edited" in result.stderr
 
 
-def test_the_hashes_are_those_of_todays_functions():
-    """After changing one of them and its twin, run ``python -m sb3_banana.fused.definitions``."""
-    assert definitions.current_hashes() == definitions.HASHES
+@pytest.mark.parametrize("edit", ["self._optimize(loss)", "self._optimize(-loss)"])
+@pytest.mark.filterwarnings("ignore:my_ddqn has been edited")
+def test_a_copy_of_ddqn_py_trains_and_keeps_its_twins_until_it_is_edited(edit, tmp_path, monkeypatch):
+    source = Path(ddqn.__file__).read_text(encoding="utf-8")
+    (tmp_path / "my_ddqn.py").write_text(source.replace("self._optimize(loss)", edit), encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        copy = importlib.import_module("my_ddqn").DoubleDQN
+        fast, slow = (make(fused, cls=copy).learn(100) for fused in (True, False))
+    finally:
+        del sys.modules["my_ddqn"]
+    is_edited = "-" in edit
+    assert_paths_agree(fast, slow, "torch (my_ddqn has been edited)" if is_edited else "fused")
+    assert differ(fast, make().learn(100)) == is_edited
+
+
+@pytest.mark.parametrize(("name", "value"), [("ILLEGAL", 5.0), ("legal_only", lambda q_values, _: q_values)])
+def test_a_patch_is_found_whether_it_comes_before_the_seal_or_after(name, value, monkeypatch):
+    monkeypatch.setattr(masks, name, value)
+    assert definitions.SEALS[masks].alteration() == f"sb3_banana.spaces.masks.{name} has been patched"
+    monkeypatch.setattr(definitions, "SEALS", {})
+    assert definitions.Seal(masks).alteration() == "sb3_banana.spaces.masks has been edited"
+
+
+def test_the_hashes_are_those_of_todays_modules():
+    """After changing one of them, and any twin that it concerns, run ``python -m sb3_banana.fused.definitions``."""
+    ours = {name: digest for name, digest in definitions.current_hashes().items() if name.startswith("sb3_banana.")}
+    assert ours == definitions.HASHES
 
 
 class OwnLoss(DoubleDQN):
@@ -210,6 +277,7 @@ class CopiedTrain(DoubleDQN):
     def train(self, gradient_steps, batch_size):
         self._optimize(-self._loss(self._sample(batch_size), self.q_net, self.q_net))
         self._update_target()
+        self._n_updates += 1
 
 
 class OwnBuffer(buffers.ReplayBuffer):

@@ -57,6 +57,7 @@ class EachStep(BaseCallback):
         {"n_steps": 3, "replay_buffer_kwargs": {"handle_timeout_termination": False}},
         {"learning_rate": lambda remaining: 2e-3 * remaining},
         {"loss": "huber", "max_grad_norm": 0.05},
+        {"loss": "huber", "scaling": True, "env_id": "CliffWalking-v1"},
         {"target_update_interval": 30, "tau": 1.0},
         {"train_freq": 8, "gradient_steps": 2, "batch_size": 1},
         {"policy_kwargs": {"optimizer_kwargs": {"betas": (0.5, 0.9), "eps": 1e-3}}},

@@ -27,7 +27,12 @@ class Watch(BaseCallback):
 def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
     # A support's first growth makes all atoms' weights alike. Without noise, the layers below them then get a gradient
     # of mere rounding errors for one step, which Adam magnifies.
-    settings |= {} if settings.get("noisy", True) else {"v_min": -10, "v_max": 10}
+    # With noise, they make the greedy action a matter of rounding, and so whether a return is cut.
+    settings |= (
+        {"cut_returns": False}
+        if settings.get("noisy", True) and "v_max" not in settings
+        else {"v_min": -10, "v_max": 10}
+    )
     watch = Watch(meddle)
     fast = make(short_episodes(env_id, n_envs), **settings).learn(90, watch)
     slow = make(short_episodes(env_id, n_envs), **settings, fused=False).learn(90, Watch(meddle))
@@ -49,6 +54,7 @@ def run_both(meddle=None, env_id="CartPole-v1", n_envs=1, **settings):
         {"target_rule": "randomized", "net_arch": [9, 7, 5]},
         {"target_rule": "vanilla", "net_arch": []},
         {"gap_penalty": 0.7},
+        {"v_max": 10, "scaling": True},
         {"env_id": "FrozenLake-v1", "policy_kwargs": {"optimizer_class": th.optim.AdamW}},
         {"gap_penalty": 0.7, "n_atoms": 1, "prioritized": False},
         {"target_rule": "randomized", "n_atoms": 1, "noisy": False, "detach_target": False},

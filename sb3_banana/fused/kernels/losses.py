@@ -15,6 +15,8 @@ from sb3_banana.jit import compiled
 Network = tuple[Any, ...]
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # see batches.py
 Pass = tuple[np.ndarray, Tape]
+LOSSES = ("mse", "huber")  # those of targets.td_losses that have a twin
+HUBER = LOSSES.index("huber")
 
 
 @compiled
@@ -44,13 +46,14 @@ def loss_and_gradient(
     selector: int,
     evaluator: int,
     through_next: bool,
-    huber: bool,
+    kind: int,
     errors: np.ndarray,
 ) -> tuple[float, float, float]:
     """The twin of ``_loss`` and its ``backward``. Returns the loss, the mean Q-value and the mean size of the TD error.
 
     :param gaussians: A row for each pass: the selector's, the evaluator's, and the online network's.
     :param through_next: Whether the gradient also flows through the value of s'. That needs a network without noise.
+    :param kind: The place of the loss in ``LOSSES``.
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
@@ -91,8 +94,8 @@ def loss_and_gradient(
         else:
             q_taken, td_target = unit * taken[i, 0], returns[i] + discounts[i] * (unit * following[i, 0])
             errors[i] = error = q_taken - td_target
-            steepness = min(max(error, -unit), unit) if huber else 2.0 * error
-            loss = steepness * (error - steepness / 2) if huber else error * error
+            steepness = min(max(error, -unit), unit) if kind == HUBER else 2.0 * error
+            loss = steepness * (error - steepness / 2) if kind == HUBER else error * error
             slope[0] = weight * steepness / unit
             if through_next:
                 slopes[size + i, next_actions[i], 0] = -discounts[i] * steepness * weight / unit
