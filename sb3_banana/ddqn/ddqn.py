@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, cast
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common import type_aliases as sb3
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -31,6 +30,7 @@ from sb3_banana.ddqn import (
     replay,
     settings,
     targets,
+    translating,
 )
 from sb3_banana.ddqn.run import Run
 from sb3_banana.ddqn.takeovers import Takeovers
@@ -44,8 +44,9 @@ from sb3_banana.recipe.mirror import Symmetry, mirror_half
 from sb3_banana.recipe.review import Reviews
 from sb3_banana.recipe.team import Team
 from sb3_banana.solving import SolveTracker
-from sb3_banana.spaces import env_checks, masks
-from sb3_banana.spaces.observations import Fields, KnownMasks, MaskSource, as_model_sees, readable
+from sb3_banana.spaces import masks
+from sb3_banana.spaces.memory import has_memory
+from sb3_banana.spaces.observations import Fields, KnownMasks, MaskSource
 from sb3_banana.storage import saving
 from sb3_banana.storage.env_record import EnvRecord
 
@@ -183,7 +184,7 @@ class DoubleDQN(DQN):
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             self._is_exploring = False
             if self.uses_masks:
-                masks.check_actions(self._last_obs, buffer_actions, self.action_space.n, self.num_timesteps)
+                masks.check_actions(self._last_obs, buffer_actions, self._actions.joint.n, self.num_timesteps)
 
             # 2. Step the environments. One whose episode ends is reset, and leaves its last observation in its info.
             new_obs, rewards, dones, infos = env.step(actions)
@@ -229,10 +230,10 @@ class DoubleDQN(DQN):
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
         if self.num_timesteps < learning_starts:
-            actions = self._explore(np.zeros(n_envs, np.int64), self._last_obs, epsilon=None)
+            actions = self._actions.for_env(self._explore(np.zeros(n_envs, np.int64), self._last_obs, epsilon=None))
         else:
             actions, _ = self.predict(self._last_obs, deterministic=False)  # type: ignore[arg-type]
-        return actions, actions
+        return actions, self._actions.to_joint(actions)
 
     def _store_transition(
         self, replay_buffer: ReplayBuffer, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
@@ -264,16 +265,17 @@ class DoubleDQN(DQN):
         :param action_masks: A flag for each legal action, for a model that was trained with masks.
         """
         if observation is not self._last_obs or action_masks is not None:
-            observation = self.as_seen(observation, action_masks)
+            observation = translating.for_network(self, observation, state, episode_start, action_masks)
         network = self.q_net if self._is_exploring else self.playing_net
         if deterministic:
             with policies.playing_with(self.policy, network):
-                return self.policy.predict(observation, state, episode_start, deterministic=True)
+                actions, state = self.policy.predict(observation, state, episode_start, deterministic=True)
+            return translating.for_task(self, actions, observation, state)
         if self._is_exploring and self._team.turns:
             actions = self._team.greedy_actions(self, observation)
         else:
             actions = self._greedy_actions(observation, network, noise=True)
-        return self._explore(actions, observation, self._epsilon.value), state
+        return translating.for_task(self, self._explore(actions, observation, self._epsilon.value), observation, state)
 
     @twinned
     def _greedy_actions(self, observation: Observation, network: Any, noise: bool) -> np.ndarray:
@@ -283,19 +285,14 @@ class DoubleDQN(DQN):
 
     def _explore(self, actions: np.ndarray, observation: Any, epsilon: float | None) -> np.ndarray:
         """Only the model's own environments hold a random action, since only their episodes are known."""
-        legal = masks.legal_actions(observation, self.action_space.n) if self.uses_masks else None
+        legal = masks.legal_actions(observation, self._actions.joint.n) if self.uses_masks else None
         if not self._is_exploring:
             return exploration.RandomActions().explore(actions, epsilon, self._random_action, legal)
         exempt = self._team.in_trial() if self._team.turns else ()
         return self._random_actions.explore(actions, epsilon, self._random_action, legal, self.exploration_hold, exempt)
 
     def _random_action(self, legal: np.ndarray | None = None) -> int:
-        return exploration.random_action(self.action_space, self.exploration_weights, legal)
-
-    def as_seen(self, observation: Any, action_masks: np.ndarray | None = None) -> Any:
-        """An observation as the task gives it, in the form that the policy takes."""
-        space, fields = self.observation_space, self.observation_fields
-        return as_model_sees(observation, action_masks, space, fields, self.uses_masks, self.known_masks)
+        return exploration.random_action(self._actions.seeded(), self.exploration_weights, legal)
 
     @property
     def playing_net(self) -> Any:
@@ -317,7 +314,7 @@ class DoubleDQN(DQN):
     env: Any
     train_freq: Any
     replay_buffer: ReplayBuffer
-    action_space: spaces.Discrete
+    action_space: Any
     exploration_rate, solved_episode = forwarded("_epsilon", "value"), forwarded("_solving", "episode")
     exploration_schedule = forwarded("_epsilon", "schedule")  # one that you assign here sets epsilon
     episode_scores = forwarded("_run", "scores")
@@ -376,6 +373,7 @@ class DoubleDQN(DQN):
         scaling: bool = False,
         mirror: bool | Sequence[Sequence[int]] = False,
         mask_source: MaskSource | None = "observation",
+        memory: bool = False,
         predict_with: Literal["auto", "online", "target"] = "auto",
         stop_when_solved: bool = False,
         fused: bool = True,
@@ -391,10 +389,11 @@ class DoubleDQN(DQN):
         self._mirror: Symmetry | None = None
         self._is_exploring = False  # True while the rollout loop chooses its actions
 
-        task = readable(env_checks.usable_env(env, verbose), settings.mask_source("mask_source", mask_source))
+        task = translating.task_for(env, verbose, settings.mask_source("mask_source", mask_source), memory)
         policy = policies.policy_for(policy, getattr(task, "observation_space", None))
         of_sb3 = {name: given[name] for name in settings.OF_SB3}
-        super().__init__(policy, task, **of_sb3, _init_setup_model=False)
+        with translating.shown_as_discrete(self, task, verbose) as task:
+            super().__init__(policy, task, **of_sb3, _init_setup_model=False)
         # Each setting is a plain attribute: self.tau, self.target_rule and so on.
         vars(self).update({name: given[name] for name in settings.CHECKS})
         if policy in policies.PLAIN:
@@ -412,6 +411,7 @@ class DoubleDQN(DQN):
     _prepare_updates, _update_learning_rate = preparing.prepare_updates, optimizing.update_learning_rate
     _apply_weight_decay, _wrap_env = optimizing.apply_weight_decay, staticmethod(preparing.wrap_env)
     _record_values, _record_updates, _log = logs.record_values, logs.record_updates, logs.say
+    as_seen = translating.as_seen
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...  # the settings
@@ -419,7 +419,7 @@ class DoubleDQN(DQN):
 
     def _make_policy(self, **more: Any) -> Any:
         keywords = self.policy_kwargs | more
-        return self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **keywords)
+        return self.policy_class(self.observation_space, self._actions.joint, self.lr_schedule, **keywords)
 
     def _setup_learn(
         self,
@@ -438,7 +438,7 @@ class DoubleDQN(DQN):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         source = self.mask_source if self.uses_masks else None
-        super().set_env(readable(env_checks.usable_env(env, self.verbose), source), force_reset)
+        super().set_env(translating.task_for(env, self.verbose, source, self._memory is not None), force_reset)
         preparing.adopt_env(self)
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
@@ -482,8 +482,8 @@ class DoubleDQN(DQN):
         if plan.cls is not cls:
             return plan.cls.load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if env is not None:
-            env = cls._wrap_env(readable(env_checks.usable_env(env, plan.verbose), plan.mask_source), plan.verbose)
-            plan.check_env(env)
+            task = translating.task_for(env, plan.verbose, plan.mask_source, has_memory(plan.spaces[0]))
+            plan.check_env(env := cls._wrap_env(task, plan.verbose))
         return super().load(
             plan.path, env, device, plan.custom_objects, print_system_info, force_reset, **plan.keywords
         )

@@ -30,7 +30,7 @@ def flattened(model: "DoubleDQN", exclude: Any, include: Any) -> Any:
 
 def unsaved_attributes(model: "DoubleDQN") -> list[str]:
     owners = [name for name, value in vars(model).items() if isinstance(value, Owner)]
-    return [*owners, *_MADE_ANEW, "exploration_schedule"]
+    return [*owners, *_MADE_ANEW, "_actions", "_memory", "exploration_schedule"]
 
 
 def load_replay_buffer(model: "DoubleDQN", read: Callable[..., None], path: saving.File, truncate: bool) -> None:

@@ -1,7 +1,7 @@
 """The default policies, and helpers for policies of any kind."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 from sb3_banana.recipe import scaling
 from sb3_banana.spaces import masks
+from sb3_banana.spaces.actions import add_terms, terms_of
 
 SMALLEST_PICTURE = 36  # pixels on a side that SB3's CNN needs. Anything smaller is read as a board of numbers.
 _SWAPPING = threading.RLock()  # a server may call predict from several threads
@@ -22,7 +23,7 @@ _SWAPPING = threading.RLock()  # a server may call predict from several threads
 class MlpPolicy(DQNPolicy):
     """SB3's policy, but quicker to change its mode, which SB3 does for every rollout, update and prediction."""
 
-    def __init__(self, *args: Any, equipment: tuple[bool, bool] = (False, False), **kwargs: Any) -> None:
+    def __init__(self, *args: Any, equipment: tuple[Any, ...] = (False, False), **kwargs: Any) -> None:
         """:param equipment: The arguments of ``equip``, for a policy that has been saved without its model."""
         super().__init__(*args, **kwargs)
         equip(self, *equipment)
@@ -79,10 +80,12 @@ def policy_for(policy: Any, space: spaces.Space | None) -> Any:
     return policy if policy != "auto" else "CnnPolicy" if is_picture(space) else "MlpPolicy"
 
 
-def equip(policy: Any, scaled: bool, masked: bool) -> None:
-    """Give the networks of a policy of any class their scales and action masks."""
-    policy.equipment = scaled, masked
+def equip(policy: Any, scaled: bool, masked: bool, branches: Sequence[int] = (1,)) -> None:
+    """Give the networks of a policy of any class their scales, action masks, and terms for many joint actions."""
+    policy.equipment, terms = (scaled, masked, branches), terms_of(branches)
     for network in (policy.q_net, policy.q_net_target):
+        if terms is not None:
+            add_terms(network, terms)
         if scaled:  # C51's atoms are in the task's units already
             scaling.add_scales(network, of_values=len(getattr(network, "atoms", ())) <= 1)
         if masked:

@@ -22,6 +22,8 @@ from sb3_banana.ddqn.run import MOST_REFILL_STEPS, refill_steps
 from sb3_banana.recipe.mirror import find_mirror
 from sb3_banana.solving import SolveTracker
 from sb3_banana.spaces import env_checks, mask_sources, masks
+from sb3_banana.spaces.actions import Actions
+from sb3_banana.spaces.memory import Memory, check_memory_unchanged, has_memory
 from sb3_banana.spaces.observations import note_masks
 from sb3_banana.spaces.vec_env import LeanVecEnv
 from sb3_banana.storage import saving
@@ -36,10 +38,13 @@ def build(model: "DoubleDQN") -> None:
     for owner in (model._settings, model._epsilon, model._run, model._solving, model._reviews, model._team):
         owner.restore(vars(model))
     model.env_record.restore(vars(model))
+    model._actions = actions = Actions(model.action_space)
     follow_settings(model)
     model._setup_lr_schedule()
-    model.uses_masks = model.mask_source is not None and masks.has_mask(model.observation_space, model.action_space)
+    model.uses_masks = model.mask_source is not None and masks.has_mask(model.observation_space, actions.joint)
     adopt_env(model)
+    space = model.observation_space
+    model._memory = Memory(space, model.observation_fields, actions) if has_memory(space) else None
     # With its first seed, a model that is saved and loaded in rounds would play the same episodes in each.
     model.set_random_seed(None if model.seed is None else (model.seed + model.lifetime_steps) % 2**32)
     # A saved model may have been loaded only to play, so for it a buffer that is too large is no error yet.
@@ -47,13 +52,14 @@ def build(model: "DoubleDQN") -> None:
         ensure_buffer(model)
     model.policy = model._make_policy().to(model.device)
     model._create_aliases()
-    equip(model.policy, model.scaling, model.uses_masks)
+    equip(model.policy, model.scaling, model.uses_masks, actions.sizes)
     model.batch_norm_stats = get_parameters_by_name(model.q_net, ["running_"])
     model.batch_norm_stats_target = get_parameters_by_name(model.q_net_target, ["running_"])
 
 
 def buffer_spec(model: "DoubleDQN") -> buffers.BufferSpec:
-    return buffers.BufferSpec._make(getattr(model, name) for name in buffers.BufferSpec._fields)
+    spec = buffers.BufferSpec._make(getattr(model, name) for name in buffers.BufferSpec._fields)
+    return spec._replace(action_space=model._actions.joint)
 
 
 def ensure_buffer(model: "DoubleDQN") -> None:
@@ -78,6 +84,7 @@ def adopt_env(model: "DoubleDQN") -> None:
         buffers.check_frames_upright(env)
     if model.uses_masks:
         masks.check_not_normalized(model._vec_normalize_env)
+    check_memory_unchanged(env)
     if model.observation_fields is None and (fields := env_attribute(env, "observation_fields")):
         model.observation_fields = fields
         if text := env_attribute(env, "left_out"):
@@ -89,7 +96,7 @@ def adopt_env(model: "DoubleDQN") -> None:
 
 def check_masks(model: "DoubleDQN", observations: Any, ended: list[dict[str, Any]]) -> None:
     if model.uses_masks:
-        masks.check_step(observations, ended, model.action_space.n, model.num_timesteps)
+        masks.check_step(observations, ended, model._actions.joint.n, model.num_timesteps)
         if model.known_masks is not None:
             note_masks(model.known_masks, observations)
     elif model.mask_source == "auto" and not hasattr(model, "format_version"):  # a saved model goes on as it was
@@ -108,7 +115,7 @@ def prepare_updates(model: "DoubleDQN") -> None:
 def checked_settings(model: "DoubleDQN", given: settings.Settings) -> settings.Settings:
     given = model._rules.check_more(given)
     given = given | model._team.chosen_settings([name for name in settings.RACED if settings.is_auto(given[name])])
-    checked = settings.checked(given, int(model.action_space.n), bool(model.lifetime_steps or model.imported))
+    checked = settings.checked(given, int(model._actions.joint.n), bool(model.lifetime_steps or model.imported))
     for name, built in model._network_settings.items():
         if checked[name] != built:
             refuse(name, checked[name], f"{built}, which the saved network was built for")

@@ -117,6 +117,7 @@ CHECKS: dict[str, Check] = {
     "novelty": switch,
     "scaling": switch,
     "mask_source": mask_source,
+    "memory": switch,
 }
 
 
@@ -138,7 +139,7 @@ class Rules(NamedTuple):
     shaping: Callable[[Settings], list[str]]
 
 
-RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "mask_source"])
+RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "mask_source", "memory"])
 
 
 def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:

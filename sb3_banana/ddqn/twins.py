@@ -4,20 +4,25 @@ from typing import Any
 
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.dqn.policies import QNetwork
+from torch.nn import Sequential
 
 from sb3_banana.ddqn import logs, policies, replay, targets
 from sb3_banana.fused.layout import Head
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Twins
 from sb3_banana.recipe import mirror, review, scaling
-from sb3_banana.spaces import masks
+from sb3_banana.spaces import actions, masks
 
 
 def find_head(network: Any) -> Head | None:
-    return Head([], [[network.q_net]]) if type(network).forward is QNetwork.forward else None
+    if type(network).forward is not QNetwork.forward:
+        return None
+    if type(stack := network.q_net) is Sequential and type(stack[-1]) is actions.JointValues:
+        return Head([], [list(stack)[:-1]], joint=stack[-1].table)
+    return Head([], [[stack]])
 
 
 NETWORK = (
-    *(policies, masks, scaling),
+    *(policies, actions, masks, scaling),
     "policy: set_training_mode",
     "layer: __call__ forward _conv_forward outputs extract_features",
     "stable_baselines3.common.policies: preprocess_obs",

@@ -18,7 +18,8 @@ def find_head(network: Any) -> Head | None:
         if stream is not None
     ]
     layer = noisy.NoisyLinear if network.head.noisy else None
-    return Head([network.trunk], streams, layer, network.atoms if network.head.n_atoms > 1 else None)
+    joint = getattr(getattr(network, "joint_values", None), "table", None)
+    return Head([network.trunk], streams, layer, network.atoms if network.head.n_atoms > 1 else None, joint)
 
 
 MORE = {ACTING: (policies, noisy), SAMPLING: (priorities,), LOSS: (policies, noisy, categorical)}

@@ -32,7 +32,8 @@ def make(space, cls=DoubleDQN, **settings):
 @pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])
 @pytest.mark.parametrize("kind", KINDS)
 def test_both_paths_learn_alike_and_the_saved_model_takes_raw_observations(kind, cls, tmp_path):
-    fast, slow = (make(KINDS[kind], cls, fused=fused).learn(60) for fused in (True, False))
+    # After Rainbow's support has first grown, rounding decides the greedy action, and so where returns are cut.
+    fast, slow = (make(KINDS[kind], cls, fused=fused, cut_returns=False).learn(60) for fused in (True, False))
     assert_paths_agree(fast, slow)
     fast.save(tmp_path / "model")
     loaded, env = cls.load(tmp_path / "model"), fast.get_env()

@@ -58,7 +58,7 @@ def test_a_model_loaded_without_its_env_still_shares_frames(reload):
 
 
 def test_a_loaded_buffer_keeps_its_size_and_ends_its_last_episode(tmp_path):
-    cartpole(n_steps=3).learn(4).save_replay_buffer(tmp_path / "buffer")
+    cartpole(n_steps=3, cut_returns=False).learn(4).save_replay_buffer(tmp_path / "buffer")
     model = cartpole(n_steps=3, buffer_size=5000)
     with pytest.warns(UserWarning, match="buffer_size is 100, not 5,000"):
         model.load_replay_buffer(tmp_path / "buffer")

@@ -238,7 +238,8 @@ def test_a_truncated_buffer_is_named_as_such(tmp_path, kept):
 
 @pytest.mark.parametrize(("saved_steps", "n_steps"), [(3, 1), (3, 2), (1, 3)])
 def test_a_loaded_buffer_takes_the_models_gamma_and_n_steps(tmp_path, saved_steps, n_steps):
-    small_model(n_steps=saved_steps, gamma=0.9, learning_starts=100).learn(20).save_replay_buffer(tmp_path / "buffer")
+    saved = small_model(n_steps=saved_steps, gamma=0.9, learning_starts=100, cut_returns=False)
+    saved.learn(20).save_replay_buffer(tmp_path / "buffer")
     model = small_model(n_steps=n_steps, gamma=0.5)
     model.load_replay_buffer(tmp_path / "buffer")
     assert model.replay_buffer.size() == 20

@@ -3,7 +3,6 @@ import re
 import gymnasium as gym
 import pytest
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack, VecNormalize
@@ -73,14 +72,6 @@ def test_the_keywords_of_load_are_checked_too(tmp_path):
 def test_settings_that_cannot_be_honoured_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         DoubleDQN("MlpPolicy", Scripted(), **settings).learn(1)
-
-
-@pytest.mark.parametrize("space", [spaces.Box(-1, 1, (1,)), spaces.MultiDiscrete([2, 2]), spaces.Discrete(3, start=1)])
-def test_other_action_spaces_are_refused(space):
-    env = Scripted()
-    env.action_space = space
-    with pytest.raises(ValueError, match=f"Discrete action space.*has {re.escape(str(space))}"):
-        DoubleDQN("MlpPolicy", env)
 
 
 def test_whole_numbers_may_be_written_as_floats():
@@ -164,7 +155,7 @@ def test_a_time_limit_beyond_the_environments_own_gives_a_warning(limit, warns, 
 
 @pytest.mark.parametrize(
     ("settings", "warnings"),
-    [({}, 1), ({"device": "cpu"}, 0), ({"fused": False}, 0), ({"policy_kwargs": {"activation_fn": th.nn.Tanh}}, 0)],
+    [({}, 1), ({"device": "cpu"}, 0), ({"fused": False}, 0), ({"policy_kwargs": {"activation_fn": th.nn.ELU}}, 0)],
 )
 def test_a_gpu_that_auto_chose_in_place_of_the_fused_path_gives_one_warning(settings, warnings, recwarn):
     model = DoubleDQN("MlpPolicy", Scripted(), **settings)

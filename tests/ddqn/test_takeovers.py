@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch as th
+from stable_baselines3 import DQN
 
 from sb3_banana import DoubleDQN, Rainbow
 
@@ -38,6 +39,16 @@ def test_the_settings_in_use_that_a_method_takes_over_are_named_once(cls, method
     (message,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Your")]
     assert re.match(f"Your {method} .*{named}", message)
     assert unnamed not in message
+
+
+def test_sb3s_own_train_and_loop_can_be_borrowed(capsys):
+    class Stock(DoubleDQN):
+        train, collect_rollouts = DQN.train, DQN.collect_rollouts
+
+    model = Stock("MlpPolicy", "CartPole-v1", exploration_fraction=0.5, max_grad_norm=10, scaling=True, **SMALL)
+    assert model.learn(100).exploration_rate == 0.01
+    assert (model.q_net.features_extractor.factor != 1).any()
+    assert "Your train applies" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])
