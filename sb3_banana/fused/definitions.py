@@ -9,6 +9,7 @@ hashes with ``python -m sb3_banana.fused.definitions``.
 import ast
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, wraps
@@ -22,7 +23,7 @@ from torch.nn import Module
 from sb3_banana.fused.layout import is_chain
 
 HASH_FILE = Path(__file__).with_suffix(".json")
-HASHES: dict[str, str] = json.loads(HASH_FILE.read_bytes())
+HASHES = dict(re.findall(r'"(.+)": "(.+)"', HASH_FILE.read_text(encoding="utf-8")))  # a merge conflict does no harm
 LIBRARIES = ("stable_baselines3.", "torch.")
 SEALS: dict[Any, "Seal"] = {}  # for each sealed module, and for each class that it defines
 
