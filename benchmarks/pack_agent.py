@@ -30,7 +30,7 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     """
     if not isinstance(model, DoubleDQN) or not isinstance(model.observation_space, spaces.Box):
         raise ValueError("Only a DoubleDQN or a Rainbow with Box observations can be shipped.")
-    names = {*model._setting_names, "policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs"}
+    names = {*model._rules.names, "policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs"}
     arguments = {name: vars(model)[name] for name in sorted(names - {"stop_when_solved"})}
     arguments["learning_rate"] = model.lr_schedule(1)
     arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]  # type: ignore[union-attr]

@@ -91,6 +91,7 @@ MinAtar:
 atari:
   n_timesteps: 10000000
   env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  env_kwargs: {frameskip: 1} # the wrapper skips 4 frames itself
   frame_stack: 4
   policy: CnnPolicy
   n_steps: 3
