@@ -73,7 +73,8 @@ def play_together(
     rows = episodes + episodes[:1] * (batch - len(episodes))
     space, state, starts = episodes[0].env.action_space, None, np.ones(len(rows), bool)
     # MaskablePPO is handed the masks. Our models find them in the observation, if they were trained with any.
-    takes_masks = "action_masks" in inspect.signature(agent.predict).parameters and not hasattr(agent, "uses_masks")
+    is_ours = hasattr(agent, "uses_masks")
+    takes_masks = "action_masks" in inspect.signature(agent.predict).parameters and not is_ours
     asked = [row.env for row in rows if takes_masks and row.env.has_wrapper_attr("action_masks")]
     while not all(episode.over for episode in episodes):
         more = {"action_masks": np.array([env.get_wrapper_attr("action_masks")() for env in asked])} if asked else {}
@@ -84,7 +85,7 @@ def play_together(
             if not episode.over and epsilon and coins[index].random() < epsilon:
                 in_view = observations.get("action_mask") if isinstance(observations, dict) else None
                 masks = more.get("action_masks", in_view if getattr(agent, "uses_masks", True) else None)
-                episode.step(_random_action(space, coins[index], None if masks is None else masks[index]))
+                episode.step(_random_action(space, coins[index], None if masks is None else masks[index], is_ours))
             elif not episode.over:
                 episode.step(action)
         yield actions
@@ -120,11 +121,15 @@ def _unstack(actions: Any, space: gym.Space, count: int) -> list[Any]:
     return actions.astype(int).ravel().tolist()
 
 
-def _random_action(space: gym.Space, coin: np.random.Generator, mask: np.ndarray | None) -> Any:
+def _random_action(space: gym.Space, coin: np.random.Generator, mask: np.ndarray | None, is_joint: bool) -> Any:
+    """:param is_joint: Whether a mask has a flag for each combination of the branches, as our models' do."""
     if isinstance(space, gym.spaces.Discrete):
-        legal = (
-            np.arange(space.n) if mask is None else np.flatnonzero(mask[-space.n :] > 0)
-        )  # of stacked masks, the last
+        legal = np.arange(space.n) if mask is None else np.flatnonzero(mask[-space.n :] > 0)  # the last of a stack
         return int(space.start + legal[coin.integers(len(legal))])
-    space.seed(int(coin.integers(2**31)))
-    return space.sample()
+    if mask is None:
+        space.seed(int(coin.integers(2**31)))
+        return space.sample()
+    from sb3_banana.spaces.actions import Actions  # which loads torch
+
+    actions = Actions(space)
+    return actions.for_env(_random_action(actions.joint, coin, mask if is_joint else actions.joint_mask(mask), True))

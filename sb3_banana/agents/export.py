@@ -17,8 +17,11 @@ from torch import nn
 from sb3_banana.agents.environment import record_of
 from sb3_banana.agents.models import QFunction, has_own_predict
 from sb3_banana.agents.raw import Normalizer, wrappers_left_out
+from sb3_banana.spaces.actions import Actions
+from sb3_banana.spaces.mask_sources import BRANCH_MASK, MASK
+from sb3_banana.spaces.memory import MEMORY, has_memory
 
-OUTPUTS = ["q_values", "action"]
+OUTPUTS = ["q_values", "action", "next_state"]
 OPSETS = range(7, 21)  # Unity's Sentis reads 7 to 15
 FAR = 1000  # in float32, an input this many times its spread away from 0 would keep too few digits
 _SCALES = (
@@ -42,7 +45,9 @@ def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
     lacking = [f"the wrapper {name}" for name in wrappers_left_out(record)]
     lacking += [f"the predict of {type(model).__name__}"] * has_own_predict(model)
     use_onnx = not (lacking or is_onnx)
-    lacking += ["its normalization"] * bool(record.normalizer and not is_onnx)
+    computed = {"normalization": record.normalizer, "memory": has_memory(model.observation_space)}
+    computed["numbering of actions"] = not Actions(model.action_space).is_plain
+    lacking += [f"its {name}" for name, is_used in computed.items() if is_used and not is_onnx]
     if lacking:
         raise ValueError(
             f"This format cannot hold the whole agent: it would lack {' and '.join(lacking)}. "
@@ -88,53 +93,72 @@ def _scales(network: Any) -> tuple[th.Tensor, th.Tensor]:
 
 
 class _Greedy(nn.Module):
-    """:param starts: For each key of a Dict, the number from which the task counts that part."""
+    """From the graph's inputs to its outputs.
 
-    def __init__(self, model: BaseAlgorithm, normalizes: bool, starts: dict[str, Any] | None) -> None:
+    :param is_whole: Take the task's own observations, and not those of ``make_env``.
+    """
+
+    def __init__(self, model: BaseAlgorithm, is_whole: bool) -> None:
         super().__init__()
-        self.normalize = Normalizer(record_of(model).normalization if normalizes else None)
-        self.q_function, self.starts = QFunction(model), starts
+        self.normalize = Normalizer(record_of(model).normalization if is_whole else None)
+        self.q_function, self.actions = QFunction(model), Actions(model.action_space)
+        self.memory: Any = vars(model).get("_memory") if is_whole else None
+        space, fields = model.observation_space, getattr(model, "observation_fields", None) or {}
+        self.parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+        for key in [MEMORY] * is_whole + [MASK] * (is_whole and BRANCH_MASK in self.parts):  # the graph works these out
+            self.parts.pop(key, None)
+        self.starts = {key: fields[key][1] for key in fields if is_whole and key.endswith("_from_0")}
 
-    def forward(self, *parts: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        named = zip((self.starts or {}).items(), parts, strict=False)
-        observation = {key: part - th.tensor(start) if np.any(start) else part for (key, start), part in named}
-        values = self.q_function(self.normalize(observation or parts[0]))
-        return values, values.argmax(dim=1)
+    def forward(self, *inputs: th.Tensor) -> tuple[th.Tensor, ...]:
+        seen = dict(zip(self.parts, inputs, strict=False))
+        seen |= {key: seen[key] - th.tensor(start) for key, start in self.starts.items()}
+        if BRANCH_MASK in seen and MASK not in seen:  # a joint action is legal if none of its choices is illegal
+            seen[MASK] = (
+                (seen[BRANCH_MASK].float() <= 0).float() @ th.tensor(self.actions.one_hots().T).float() < 1
+            ).float()
+        if self.memory is not None:
+            seen[MEMORY] = self.memory.advance(inputs[-1], seen, th)
+        values = self.q_function(self.normalize(seen.get("", seen)))
+        best = values.argmax(dim=1)
+        state = [self.memory.state_after(seen[MEMORY], best, th)] if self.memory else []
+        return values, best if self.actions.is_plain else th.tensor(self.actions.table)[best], *state
 
 
-def to_onnx(model: BaseAlgorithm, normalizes: bool = True) -> tuple[bytes, list[str]]:
+def to_onnx(model: BaseAlgorithm, is_whole: bool = True) -> tuple[bytes, list[str]]:
     """A graph from a batch of observations to ``q_values`` and ``action``. A Dict gives one input for each key."""
     if not find_spec("onnx"):
         raise ValueError('ONNX export needs an extra: pip install ".[onnx]" (in a checkout)')
-    space, record, fields = model.observation_space, record_of(model), getattr(model, "observation_fields", None) or {}
-    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
-    starts = {key: fields[key][1] if key.endswith("_from_0") and key in fields else 0 for key in parts}
-    greedy = _Greedy(model, normalizes, starts if isinstance(space, spaces.Dict) else None).eval()
+    greedy = _Greedy(model, is_whole).eval()
     offset, factor = _scales(greedy.q_function.network)
     moments = greedy.normalize.normalization["statistics"].values()
     distances = [(offset * factor).numpy(), *(x["mean"] / np.sqrt(np.add(x["var"], 1e-8)) for x in moments)]
     is_far, examples = any(np.abs(distance).max() > FAR for distance in distances), {}
-    for key, part in parts.items():
-        name = key.removesuffix("_from_0") if np.any(starts[key]) else key
-        example = th.as_tensor(np.array([part.sample() + np.asarray(starts[key], part.dtype)] * 2))
+    for key, part in greedy.parts.items():
+        name = key.removesuffix("_from_0") if key in greedy.starts else key or "observation"
+        example = th.as_tensor(np.array([part.sample() + np.asarray(greedy.starts.get(key, 0), part.dtype)] * 2))
         is_rounded = example.is_floating_point() and not is_far
-        examples[f"{name}_input" if name in OUTPUTS else name] = example.float() if is_rounded else example
-    graph = _lowest_opset(greedy, examples)
+        is_taken = name in OUTPUTS or (name == "state" and greedy.memory)
+        examples[f"{name}_input" if is_taken else name] = example.float() if is_rounded else example
+    examples |= {"state": th.tensor(greedy.memory.start(2))} if greedy.memory else {}
+    graph = _lowest_opset(greedy, examples, OUTPUTS if greedy.memory else OUTPUTS[:2])
     for name in ("env_id", "frame_stack"):  # never the environment's options, which may be private
-        graph.metadata_props.add(key=name, value=json.dumps(getattr(record, name)))
+        graph.metadata_props.add(key=name, value=json.dumps(getattr(record_of(model), name)))
     inputs = (f"{name} {x.numpy().dtype} {['batch', *x.shape[1:]]}".replace("'", "") for name, x in examples.items())
     notes = [f"Input: {', '.join(inputs)}. Outputs: q_values and action. Opset {graph.opset_import[0].version}."]
     notes += ["The graph normalizes the observations itself, so give it raw ones."] * bool(moments)
+    notes += ["The state is zeros at an episode's start, and then the output next_state."] * bool(greedy.memory)
     return graph.SerializeToString(), notes
 
 
-def _lowest_opset(module: nn.Module, examples: dict[str, th.Tensor]) -> Any:
+def _lowest_opset(module: nn.Module, examples: dict[str, th.Tensor], outputs: list[str]) -> Any:
     """By tracing, since torch's newer exporter starts at opset 18."""
     import onnx
 
+    for name in ("sinh", "asinh"):  # the memory needs these, which ONNX has and this exporter lacks
+        th.onnx.register_custom_op_symbolic(f"aten::{name}", lambda graph, x, name=name: graph.op(name.title(), x), 9)
     inputs = {f"input:{name}": name for name in examples}  # torch refuses a name such as "0"
-    names: Any = {"input_names": list(inputs), "output_names": OUTPUTS}
-    names["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *OUTPUTS)}
+    names: Any = {"input_names": list(inputs), "output_names": outputs}
+    names["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *outputs)}
     for opset in OPSETS:
         with suppress(*[Exception] * (opset != OPSETS[-1])), warnings.catch_warnings():  # it lacks an operator
             warnings.simplefilter("ignore")  # deprecations, and Python values that become constants

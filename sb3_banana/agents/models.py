@@ -18,6 +18,7 @@ from sb3_banana.agents.run_folder import RunFolder
 from sb3_banana.agents.zips import load_zip
 from sb3_banana.checks import algorithms
 from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.spaces.memory import MEMORY, has_memory
 
 Agent = BaseAlgorithm | BasePolicy | FunctionAgent | NetworkAgent
 ModelSource = Agent | str | Path | th.nn.Module | Callable[[Any], Any]
@@ -117,6 +118,8 @@ def q_values(model: BaseAlgorithm, observation: Any) -> np.ndarray:
     """The Q-value of each action, for an observation or a batch as ``model.predict`` takes them."""
     if isinstance(model, DoubleDQN):
         observation = model.as_seen(observation)
+    if has_memory(model.observation_space) and MEMORY not in observation:
+        raise ValueError("This model has memory, so its Q-values need an observation of sb3_banana.make_env(model).")
     tensor, is_batch = model.policy.obs_to_tensor(observation)
     with th.no_grad():
         values = QFunction(model)(tensor).cpu().numpy()

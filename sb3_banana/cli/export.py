@@ -45,7 +45,7 @@ def export(
     is_onnx, record = output.suffix.lower() == ".onnx", model.env_record
     if not network_only:
         check_holds_agent(model, is_onnx)
-    content, notes = to_onnx(model, normalizes=not network_only) if is_onnx else to_state_dict(model)
+    content, notes = to_onnx(model, is_whole=not network_only) if is_onnx else to_state_dict(model)
     with atomic_write(output) as file:
         file.write(content)
     click.echo("\n".join(notes))

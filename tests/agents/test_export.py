@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, load_pretrained, make_env, make_model
 from sb3_banana.agents import export
 from sb3_banana.agents.models import q_values
+from sb3_banana.spaces.mask_sources import BRANCH_MASK
 from tests.agents.test_models import as_dict, vec_env
 from tests.analysis.samples import cli, observations, small_model
 from tests.storage.tasks import Shifted, Times
@@ -89,6 +90,21 @@ def test_the_graph_takes_the_tasks_own_numbers_in_float32_where_that_holds_them(
     raw = {"die": np.arange(1, 7), "reading": np.array([env.reset()[0]["reading"] for _ in range(6)], dtype)}
     np.testing.assert_allclose(exported(model, tmp_path).run(None, raw)[0], q_values(model, raw), rtol=1e-4, atol=1e-2)
     assert (onnx.TensorProto.DOUBLE in types_in(tmp_path / "model.onnx")) == (dtype is np.float64)
+
+
+def test_the_graph_carries_the_memory_and_gives_legal_actions_of_the_tasks_own_space(tmp_path):
+    env = gym.make("Road-v0", has_masks=True, actions=gym.spaces.MultiDiscrete([2, 3]))
+    model = make_model(env, memory=True, learning_starts=40, buffer_size=100, fused=False, seed=0).learn(80)
+    session, state, own = exported(model, tmp_path), model._memory.start(1), None
+    raw = env.reset(seed=0)[0]
+    for step in range(6):
+        mask = np.int8(env.unwrapped.action_masks())
+        _, action, state = session.run(None, {"observation": raw[None], BRANCH_MASK: mask[None], "state": state})
+        expected, own = model.predict(raw, own, step == 0, deterministic=True, action_masks=mask)
+        np.testing.assert_array_equal(action[0], expected)
+        np.testing.assert_allclose(state, own[0], rtol=1e-4, atol=1e-4)
+        raw = env.step(expected)[0]
+    assert "its memory and its numbering" in cli("export", tmp_path / "model.zip", "-o", tmp_path / "a.pth").stderr
 
 
 def test_a_state_dict_has_the_scales_folded_in_and_the_printed_formula_does_the_rest(tmp_path):

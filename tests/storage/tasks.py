@@ -10,6 +10,7 @@ from gymnasium.utils import RecordConstructorArgs as Declared
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from sb3_banana import DoubleDQN
+from sb3_banana.spaces.actions import branch_sizes
 
 
 class Echo(gym.Env):
@@ -63,11 +64,12 @@ class Road(gym.Env):
 
     metadata, render, action_space = Echo.metadata, Echo.render, spaces.Discrete(2)
 
-    def __init__(self, render_mode=None, shape=(3,), lanes=3, has_masks=False):
+    def __init__(self, render_mode=None, shape=(3,), lanes=3, has_masks=False, actions=None):
         self.render_mode, self.lanes = render_mode, lanes
         self.observation_space = spaces.Box(0, 255, shape, np.uint8 if len(shape) == 3 else np.float32)
-        if has_masks:
-            self.action_masks = lambda: [True, self.lane > 0]
+        self.action_space = actions or self.action_space
+        if has_masks:  # in the first lane, the last choice of the last branch is illegal
+            self.action_masks = lambda: [True] * (sum(branch_sizes(self.action_space)) - 1) + [self.lane > 0]
 
     def configure(self, config):
         self.lanes = config["lanes_count"]
@@ -80,7 +82,7 @@ class Road(gym.Env):
         return view, {}
 
     def step(self, action):
-        return self.reset()[0], float(action), False, False, {}
+        return self.reset()[0], float(np.sum(action)), False, False, {}
 
 
 TASKS = [("Echo", Echo, 12), ("Endless", Echo, None), ("Shelves", Shelves, 8), ("Road", Road, 8)]

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -58,6 +58,7 @@ CHANGES = [
     (lambda env: Shifted(env, 1), "not the task that the model was trained on"),
     (Centred, "carries something from one episode into the next"),
 ]
+ACTIONS = [spaces.Discrete(2), spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(7)]
 SMALL = {"buffer_size": 100, "learning_starts": 100, "fused": False, "policy_kwargs": {"net_arch": [8]}}
 
 
@@ -96,7 +97,7 @@ def assert_same_play(model, source, options, trust):
         )  # in the layout of the network
         th.testing.assert_close(*seen, rtol=0, atol=0)
         actions = model.predict(expected, deterministic=True)[0]
-        assert loaded.predict(observation, deterministic=True)[0] == actions[0]
+        np.testing.assert_array_equal(loaded.predict(observation, deterministic=True)[0], actions[0])
         expected, _, (done, *_), _ = trained.step(actions)
         observation, _, terminated, truncated, _ = env.step(actions[0])
         assert done == (terminated or truncated)
@@ -137,14 +138,15 @@ def test_a_model_from_a_script_plays_as_trained_or_is_refused(tmp_path, seed):
 def test_a_changed_task_plays_as_trained_or_is_refused_and_then_plays_as_given(tmp_path, seed):
     coin, (change, refusal) = random.Random(seed), CHANGES[seed % len(CHANGES)]
     shape = coin.choice([(3,), (1, 6, 6), (6, 6, 3)]) if seed % len(CHANGES) < 3 else (3,)
-    has_masks, depth = coin.random() < 0.4, coin.choice([None, 2])
+    has_masks, actions = coin.random() < 0.4, coin.choice(ACTIONS)
+    history = coin.choice([{}, {"frame_stack": 2}, {"memory": True}])
 
     def make():
-        return change(gym.make("Road-v0", shape=shape, has_masks=has_masks))
+        return change(gym.make("Road-v0", shape=shape, has_masks=has_masks, actions=actions))
 
     given = make()
-    settings = SMALL | {"frame_stack": None if has_masks else depth, "seed": coin.choice([seed, None])}
-    model = make_model(given, policy="MultiInputPolicy" if has_masks else "MlpPolicy", **settings).learn(40)
+    policy = "MultiInputPolicy" if has_masks or "memory" in history else "MlpPolicy"
+    model = make_model(given, policy=policy, seed=coin.choice([seed, None]), **SMALL | history).learn(40)
     model.save(path := tmp_path / "model.zip")
     if refusal is None:
         assert_same_play(model, path, {}, trust=False)
@@ -152,7 +154,7 @@ def test_a_changed_task_plays_as_trained_or_is_refused_and_then_plays_as_given(t
     for source in (model, path):
         with pytest.raises(ValueError, match=refusal):
             make_env(source)
-    assert evaluate(path, 1, env=given).mean in range(9)
+    assert len(evaluate(path, 1, epsilon=0.5, env=given).scores) == 1
 
 
 @pytest.mark.parametrize("seed", range(100, 112))
