@@ -12,6 +12,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
 from sb3_banana.agents.environment import record_of
@@ -26,7 +27,7 @@ OPSETS = range(7, 21)  # Unity's Sentis reads 7 to 15
 FAR = 1000  # in float32, an input this many times its spread away from 0 would keep too few digits
 _SCALES = (
     "Around the layers, apply the scales that the file holds (origin is 0 if it is not there):\n"
-    "  z = (observation - origin - centre) * factor\n"
+    "  z = (inputs - origin - centre) * factor\n"
     "  near = z.clip(-reach, reach)\n"
     "  q_values = unit * layers(near + sign(z) * log1p(abs(z - near)))"
 )
@@ -59,25 +60,28 @@ def check_holds_agent(model: BaseAlgorithm, is_onnx: bool) -> None:
 def to_state_dict(model: BaseAlgorithm) -> tuple[bytes, list[str]]:
     """The playing network's weights. A plain stack gets the course's layer names: ``fc1``, ``fc2`` and so on."""
     network: Any = QFunction(model).network
-    stack, scales, (offset, factor) = getattr(network, "q_net", None), network.features_extractor, _scales(network)
+    stack, extractor, (offset, factor) = getattr(network, "q_net", None), network.features_extractor, _scales(network)
     layers = [deepcopy(x).double() for x in stack if type(x) is nn.Linear] if isinstance(stack, nn.Sequential) else []
     is_plain = len(list(network.parameters())) == 2 * len(layers) and layers[-1].out_features == network.action_space.n
-    if is_plain and (offset * factor).abs().max() < FAR:
+    is_flat = type(extractor) in (FlattenExtractor, CombinedExtractor)
+    if is_plain and is_flat and (offset * factor).abs().max() < FAR:
         notes = [f"Layers: fc1 to fc{len(layers)}, with {network.activation_fn.__name__} between them."]
         layers[0].weight.data *= factor
         layers[0].bias.data -= layers[0].weight.data @ offset
         for parameter in layers[-1].parameters():
             parameter.data *= getattr(network, "unit", 1)
-        if hasattr(scales, "reach") and (reach := scales.reach.item()) < FAR:
-            low, high = ([float(f"{x:.6g}") for x in offset + side * reach / factor] for side in (-1, 1))
+        if hasattr(extractor, "reach") and (reach := extractor.reach.item()) < FAR:
+            low, high = ([float(f"{x:.6g}") for x in offset + side * reach / factor.clamp(min=1e-12)] for side in (-1, 1))
             whole: Any = spaces.flatten_space(model.observation_space)
             if (whole.low < low).any() or (whole.high > high).any():
                 notes.append(_SQUASHING.format(low, high, 2 * reach))
         network = nn.ModuleDict({f"fc{number}": layer for number, layer in enumerate(layers, 1)}).float()
     else:
         notes = ["The network is not a plain stack of linear layers, so its weights keep their own names."]
-        notes += [_SCALES] * (hasattr(scales, "centre") or hasattr(network, "unit"))
-    if isinstance(model.observation_space, spaces.Dict):
+        if not is_flat:
+            notes.append(f"It reads observations through a {type(extractor).__name__}, whose code only an .onnx includes.")
+        notes += [_SCALES] * (hasattr(extractor, "centre") or hasattr(network, "unit"))
+    if isinstance(model.observation_space, spaces.Dict) and is_flat:
         notes.append(f"The input is {', '.join(model.observation_space)}, end to end. Discrete parts are one-hot.")
     notes += ["Choose the highest Q-value among the legal actions."] * getattr(model, "uses_masks", False)
     # Cloned, because torch saves the whole storage that a tensor is a view of.
