@@ -2,9 +2,12 @@
 
 import io
 import json
+import os
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 from copy import deepcopy
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,6 +15,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
@@ -23,7 +27,6 @@ from sb3_banana.spaces.mask_sources import BRANCH_MASK, MASK
 from sb3_banana.spaces.memory import MEMORY, has_memory
 
 OUTPUTS = ["q_values", "action", "next_state"]
-OPSETS = range(7, 21)  # Unity's Sentis reads 7 to 15
 FAR = 1000  # in float32, an input this many times its spread away from 0 would keep too few digits
 _SCALES = (
     "Around the layers, apply the scales that the file holds (origin is 0 if it is not there):\n"
@@ -71,7 +74,8 @@ def to_state_dict(model: BaseAlgorithm) -> tuple[bytes, list[str]]:
         for parameter in layers[-1].parameters():
             parameter.data *= getattr(network, "unit", 1)
         if hasattr(extractor, "reach") and (reach := extractor.reach.item()) < FAR:
-            low, high = ([float(f"{x:.6g}") for x in offset + side * reach / factor.clamp(min=1e-12)] for side in (-1, 1))
+            width = reach / factor.clamp(min=1e-12)
+            low, high = ([float(f"{x:.6g}") for x in bound] for bound in (offset - width, offset + width))
             whole: Any = spaces.flatten_space(model.observation_space)
             if (whole.low < low).any() or (whole.high > high).any():
                 notes.append(_SQUASHING.format(low, high, 2 * reach))
@@ -79,10 +83,12 @@ def to_state_dict(model: BaseAlgorithm) -> tuple[bytes, list[str]]:
     else:
         notes = ["The network is not a plain stack of linear layers, so its weights keep their own names."]
         if not is_flat:
-            notes.append(f"It reads observations through a {type(extractor).__name__}, whose code only an .onnx includes.")
+            notes.append(f"It reads observations through a {type(extractor).__name__}, whose code only ONNX includes.")
         notes += [_SCALES] * (hasattr(extractor, "centre") or hasattr(network, "unit"))
     if isinstance(model.observation_space, spaces.Dict) and is_flat:
         notes.append(f"The input is {', '.join(model.observation_space)}, end to end. Discrete parts are one-hot.")
+    if is_image_space(model.observation_space) and network.normalize_images:
+        notes.append("Give it images with their channels first, divided by 255.")
     notes += ["Choose the highest Q-value among the legal actions."] * getattr(model, "uses_masks", False)
     # Cloned, because torch saves the whole storage that a tensor is a view of.
     th.save({name: tensor.cpu().clone() for name, tensor in network.state_dict().items()}, file := io.BytesIO())
@@ -130,7 +136,7 @@ class _Greedy(nn.Module):
 
 def to_onnx(model: BaseAlgorithm, is_whole: bool = True) -> tuple[bytes, list[str]]:
     """A graph from a batch of observations to ``q_values`` and ``action``. A Dict gives one input for each key."""
-    if not find_spec("onnx"):
+    if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ValueError('ONNX export needs an extra: pip install ".[onnx]" (in a checkout)')
     greedy = _Greedy(model, is_whole).eval()
     offset, factor = _scales(greedy.q_function.network)
@@ -155,23 +161,40 @@ def to_onnx(model: BaseAlgorithm, is_whole: bool = True) -> tuple[bytes, list[st
 
 
 def _lowest_opset(module: nn.Module, examples: dict[str, th.Tensor], outputs: list[str]) -> Any:
-    """By tracing, since torch's newer exporter starts at opset 18."""
+    """Torch's older exporter writes the low opsets. Its newer one starts at 18, and knows more operators."""
     import onnx
 
-    for name in ("sinh", "asinh"):  # the memory needs these, which ONNX has and this exporter lacks
-        th.onnx.register_custom_op_symbolic(f"aten::{name}", lambda graph, x, name=name: graph.op(name.title(), x), 9)
     inputs = {f"input:{name}": name for name in examples}  # torch refuses a name such as "0"
-    names: Any = {"input_names": list(inputs), "output_names": outputs}
-    names["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *outputs)}
-    for opset in OPSETS:
-        with suppress(*[Exception] * (opset != OPSETS[-1])), warnings.catch_warnings():  # it lacks an operator
-            warnings.simplefilter("ignore")  # deprecations, and Python values that become constants
-            file: Any = io.BytesIO()
-            th.onnx.export(module, tuple(examples.values()), file, opset_version=opset, dynamo=False, **names)
-            onnx.checker.check_model(model := onnx.load_from_string(file.getvalue()), full_check=True)
-            break
+    export = partial(th.onnx.export, module, tuple(examples.values()), input_names=[*inputs], output_names=outputs)
+    axes, batch = {name: {0: "batch"} for name in (*inputs, *outputs)}, th.export.Dim("batch")
+    with _quiet():
+        for opset in range(7, 18):
+            with suppress(Exception):  # this opset lacks an operator
+                for name in ("sinh", "asinh"):  # the memory needs these, which ONNX has and this exporter lacks
+                    th.onnx.register_custom_op_symbolic(f"aten::{name}", lambda g, x, op=name: g.op(op.title(), x), 9)
+                export(file := io.BytesIO(), dynamic_axes=axes, opset_version=opset, dynamo=False)
+                onnx.checker.check_model(model := onnx.load_from_string(file.getvalue()), full_check=True)
+                break
+        else:
+            program: Any = export(dynamic_shapes=(({0: batch},) * len(inputs),), opset_version=18, verbose=False)
+            model = program.model_proto
     for value in model.graph.input:
         value.name = inputs.get(value.name, value.name)
     for node in model.graph.node:
         node.input[:] = [inputs.get(name, name) for name in node.input]
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
     return model
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """An attempt that fails prints its whole graph from C++, and the exporters warn of their own parts."""
+    with open(os.devnull, "w") as void, redirect_stderr(void), warnings.catch_warnings():  # noqa: PTH123
+        warnings.simplefilter("ignore")
+        output = os.dup(1)
+        os.dup2(void.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(output, 1)
+            os.close(output)

@@ -60,7 +60,8 @@ def _encode_mp4(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> Non
 def _encode_gif(frames: Iterator[np.ndarray], file: BinaryIO, fps: float) -> None:
     """One palette and no dithering, so that what stands still keeps its pixels and is stored once."""
     opening = list(islice(frames, 41))
-    palette = Image.fromarray(np.vstack(opening[::10])).quantize(_GIF_COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    samples = opening[:: len(opening) // 4 or 1]
+    palette = Image.fromarray(np.vstack(samples)).quantize(_GIF_COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=1)
 
     def indexed() -> Iterator[Image.Image]:
         for number, frame in enumerate(chain(opening, frames), 1):

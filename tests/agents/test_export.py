@@ -7,11 +7,14 @@ import onnxruntime
 import pytest
 import torch as th
 from sb3_contrib import QRDQN
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
+from benchmarks.hard_tasks import Snake
 from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, load_pretrained, make_env, make_model
 from sb3_banana.agents import export
 from sb3_banana.agents.models import q_values
+from sb3_banana.recipe.boards import PlanesExtractor
 from sb3_banana.spaces.mask_sources import BRANCH_MASK
 from tests.agents.test_models import as_dict, vec_env
 from tests.analysis.samples import cli, observations, small_model
@@ -80,8 +83,8 @@ class Dice(gym.Env):
         return self.observation_space.sample(), 100.0 * action, False, False, {}
 
 
-def scaled(env):
-    return make_model(env, learning_starts=40, buffer_size=100, fused=False, seed=0).learn(80)
+def scaled(env, **more):
+    return make_model(env, learning_starts=40, buffer_size=100, fused=False, seed=0, **more).learn(80)
 
 
 @pytest.mark.parametrize(("middle", "dtype"), [(200, np.float32), (1e9, np.float64)])
@@ -105,6 +108,30 @@ def test_the_graph_carries_the_memory_and_gives_legal_actions_of_the_tasks_own_s
         np.testing.assert_allclose(state, own[0], rtol=1e-4, atol=1e-4)
         raw = env.step(expected)[0]
     assert "its memory and its numbering" in cli("export", tmp_path / "model.zip", "-o", tmp_path / "a.pth").stderr
+
+
+class Differences(FlattenExtractor):
+    def forward(self, observations):
+        return observations.diff(prepend=observations[:, :1])
+
+
+def test_an_operator_that_only_the_newer_exporter_knows_gets_opset_18(tmp_path, capfd):
+    model = small_model(policy_kwargs={"features_extractor_class": Differences})
+    values = exported(model, tmp_path).run(None, {"observation": observations()})[0]
+    np.testing.assert_allclose(values, q_values(model, observations()), atol=1e-5)
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes() and "Torch IR" not in capfd.readouterr().out
+
+
+def test_the_shipped_visual_agent_fits_unitys_opsets(tmp_path):
+    assert int(re.search(r"Opset (\d+)", cli("export", "visual", "-o", tmp_path / "a.onnx").stdout)[1]) <= 15
+
+
+def test_a_boards_planes_are_in_the_graph_and_a_state_dict_says_that_it_lacks_them(tmp_path):
+    model = scaled(env := Snake(), policy_kwargs={"features_extractor_class": PlanesExtractor})
+    raw = np.array([env.reset(seed=seed)[0] for seed in range(5)])
+    values = exported(model, tmp_path).run(None, {"observation": raw})[0]
+    np.testing.assert_allclose(values, q_values(model, raw), rtol=1e-4, atol=1e-4)
+    assert "through a PlanesExtractor" in cli("export", tmp_path / "model.zip", "-o", tmp_path / "a.pth").stdout
 
 
 def test_a_state_dict_has_the_scales_folded_in_and_the_printed_formula_does_the_rest(tmp_path):
