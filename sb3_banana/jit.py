@@ -21,7 +21,8 @@ from numba.core import caching, event, serialize
 from sb3_banana.files import atomic_write
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# Compiled code may use the functions and constants of its own folder and of these. An edit in any of them renews it.
+# Compiled code may use the functions and constants of its own folder, and an edit there renews it. Code in these
+# folders may also use each other's.
 SHARED_FOLDERS = [Path(__file__).parent / name for name in ("sim", "envs")]
 
 
@@ -41,7 +42,7 @@ class _Cache(caching.FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        sources = _sources(Path(inspect.getfile(function)).parent) + b"".join(map(_sources, SHARED_FOLDERS))
+        sources = b"".join(map(_sources, usable_folders(Path(inspect.getfile(function)))))
         stamp = hashlib.sha256(numba.__version__.encode() + sources).digest()
         self._cache_file = _Files(Path(self.cache_path, self._impl.filename_base), stamp)
 
@@ -73,6 +74,10 @@ class _Files:
     def _path(self, key: tuple[Any, ...]) -> Path:
         signature_and_processor = repr(key[:2]).encode()
         return Path(f"{self.stem}.{zlib.crc32(signature_and_processor):08x}.nbz")
+
+
+def usable_folders(file: Path) -> list[Path]:
+    return [file.parent, *(SHARED_FOLDERS if set(file.parents) & set(SHARED_FOLDERS) else [])]
 
 
 @functools.cache

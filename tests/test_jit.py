@@ -95,4 +95,4 @@ def test_compiled_code_imports_only_from_the_folders_that_renew_its_cache():
     for file in files:
         for module in set(re.findall(r"^from (sb3_banana\S+)", file.read_text("utf-8"), re.M)) - {"sb3_banana.jit"}:
             path = root / module.replace(".", "/")
-            assert (path if path.is_dir() else path.parent) in (file.parent, *jit.SHARED_FOLDERS), (file, module)
+            assert (path if path.is_dir() else path.parent) in jit.usable_folders(file), (file, module)

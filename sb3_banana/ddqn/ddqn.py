@@ -371,6 +371,7 @@ class DoubleDQN(DQN):
         exploration_hold: int = 1,
         novelty: bool = False,
         scaling: bool = False,
+        planes: bool = False,
         mirror: bool | Sequence[Sequence[int]] = False,
         mask_source: MaskSource | None = "observation",
         memory: bool = False,
@@ -411,15 +412,11 @@ class DoubleDQN(DQN):
     _prepare_updates, _update_learning_rate = preparing.prepare_updates, optimizing.update_learning_rate
     _apply_weight_decay, _wrap_env = optimizing.apply_weight_decay, staticmethod(preparing.wrap_env)
     _record_values, _record_updates, _log = logs.record_values, logs.record_updates, logs.say
-    as_seen = translating.as_seen
+    _make_policy, as_seen = preparing.make_policy, translating.as_seen
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...  # the settings
         def __setattr__(self, name: str, value: Any) -> None: ...
-
-    def _make_policy(self, **more: Any) -> Any:
-        keywords = self.policy_kwargs | more
-        return self.policy_class(self.observation_space, self._actions.joint, self.lr_schedule, **keywords)
 
     def _setup_learn(
         self,

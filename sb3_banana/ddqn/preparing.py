@@ -19,6 +19,7 @@ from sb3_banana.ddqn.exploration import EpsilonSettings, RandomActions
 from sb3_banana.ddqn.policies import equip
 from sb3_banana.ddqn.replay import end_episodes
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, refill_steps
+from sb3_banana.recipe.boards import PlanesExtractor, find_board
 from sb3_banana.recipe.mirror import find_mirror
 from sb3_banana.solving import SolveTracker
 from sb3_banana.spaces import env_checks, mask_sources, masks
@@ -55,6 +56,16 @@ def build(model: "DoubleDQN") -> None:
     equip(model.policy, model.scaling, model.uses_masks, actions.sizes)
     model.batch_norm_stats = get_parameters_by_name(model.q_net, ["running_"])
     model.batch_norm_stats_target = get_parameters_by_name(model.q_net_target, ["running_"])
+
+
+def make_policy(model: "DoubleDQN", **more: Any) -> Any:
+    """A network that the user has shaped is left as it is. Ours reads any board as planes, if ``planes`` is on."""
+    is_ours = model.policy_class in (model.policy_aliases["MlpPolicy"], model.policy_aliases["MultiInputPolicy"])
+    has_extractor = any(name.startswith("features_extractor") for name in model.policy_kwargs)
+    if model.planes and is_ours and not has_extractor and find_board(model.observation_space):
+        more["features_extractor_class"] = PlanesExtractor
+    keywords = model.policy_kwargs | more
+    return model.policy_class(model.observation_space, model._actions.joint, model.lr_schedule, **keywords)
 
 
 def buffer_spec(model: "DoubleDQN") -> buffers.BufferSpec:

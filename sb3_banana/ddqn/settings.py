@@ -116,6 +116,7 @@ CHECKS: dict[str, Check] = {
     "exploration_steps": or_none(count),
     "novelty": switch,
     "scaling": switch,
+    "planes": switch,
     "mask_source": mask_source,
     "memory": switch,
 }
@@ -139,7 +140,7 @@ class Rules(NamedTuple):
     shaping: Callable[[Settings], list[str]]
 
 
-RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "mask_source", "memory"])
+RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "planes", "mask_source", "memory"])
 
 
 def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:

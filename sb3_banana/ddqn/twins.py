@@ -9,7 +9,7 @@ from torch.nn import Sequential
 from sb3_banana.ddqn import logs, policies, replay, targets
 from sb3_banana.fused.layout import Head
 from sb3_banana.fused.verdict import ACTING, LOSS, OPTIMIZER, SAMPLING, TARGET_UPDATE, Twins
-from sb3_banana.recipe import mirror, review, scaling
+from sb3_banana.recipe import boards, mirror, review, scaling
 from sb3_banana.spaces import actions, masks
 
 
@@ -17,17 +17,21 @@ def find_head(network: Any) -> Head | None:
     if type(network).forward is not QNetwork.forward:
         return None
     if type(stack := network.q_net) is Sequential and type(stack[-1]) is actions.JointValues:
-        return Head([], [list(stack)[:-1]], joint=stack[-1].table)
-    return Head([], [[stack]])
+        return Head([], [list(stack)[:-1]], joint=stack[-1].table, planes=find_planes(network))
+    return Head([], [[stack]], planes=find_planes(network))
+
+
+def find_planes(network: Any) -> Any:
+    return network.features_extractor if type(network.features_extractor) is boards.PlanesExtractor else None
 
 
 NETWORK = (
-    *(policies, actions, masks, scaling),
+    *(policies, actions, boards, masks, scaling),
     "policy: set_training_mode",
-    "layer: __call__ forward _conv_forward outputs extract_features",
+    "layer: __call__ forward _conv_forward outputs extract_features flat planes",
     "stable_baselines3.common.policies: preprocess_obs",
     "stable_baselines3.common.preprocessing: preprocess_obs is_image_space",
-    "torch.nn.functional: linear conv2d layer_norm relu one_hot",
+    "torch.nn.functional: linear conv2d layer_norm relu one_hot pad",
     "torch: tanh",
 )
 GRADIENT = (scaling, "model: _optimize", "optimizer: zero_grad", "torch.nn.utils: clip_grad_norm_")

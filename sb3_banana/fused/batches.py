@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sb3_banana.fused.encoding import Encoder
-from sb3_banana.fused.kernels.losses import Batch
 from sb3_banana.jit import compiled
+
+Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def empty_batch(size: int, n_values: int) -> Batch:
@@ -34,6 +35,7 @@ def from_samples(samples: Any, encoder: Encoder, gamma: float, weighted: bool) -
     batch = empty_batch(size, encoder.width)
     for arrays, half in zip(halves, np.split(batch[0], 2), strict=True):
         encoder.encode(arrays, np.arange(size), half)
+    encoder.add_planes(batch[0])
     for array, tensor in zip(batch[1:], columns, strict=False):
         array[:] = tensor.numpy().ravel()
     return batch

@@ -24,12 +24,16 @@ class Field(NamedTuple):
 
 
 class Encoder:
-    """For one Q-network, whose ``origin``, if it has one, is taken off each value before that is rounded."""
+    """For one Q-network, whose ``origin``, if it has one, is taken off each value before that is rounded.
 
-    def __init__(self, space: spaces.Space, network: Any) -> None:
+    :param planes: Its ``PlanesExtractor``, if it has one. A row then ends with that one's flags.
+    """
+
+    def __init__(self, space: spaces.Space, network: Any, planes: Any) -> None:
         self.fields: list[Field] = []
         self.origin = getattr(network, "origin", th.empty(0, dtype=th.float64)).numpy()
         self.width, self.is_vector = 0, isinstance(space, spaces.Box) and len(space.shape) == 1 and not len(self.origin)
+        self.planes: tuple[Any, ...] = ()
         part: Any
         for key, part in parts_of(space).items():
             is_one_hot = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
@@ -37,6 +41,10 @@ class Encoder:
             divisor = np.float32(255 if network.normalize_images and is_image_space(part) else 1)
             self.fields.append(Field(key, math.prod(part.shape), self.width, choices.astype(np.int64), divisor))
             self.width += get_flattened_obs_dim(part)
+        if planes is not None:
+            buffers = (tensor.numpy() for tensor in (planes.cells, planes.channels, planes.codes, planes.piece))
+            self.planes = self.width, *buffers, *planes.view, planes.holds_whole_board
+            self.width += planes.n_flags
 
     def end_of(self, key: str) -> int:
         """The column after the last of a field of plain numbers."""
@@ -56,7 +64,12 @@ class Encoder:
         if self.is_vector and observations.dtype == rows.dtype and observations.shape == rows.shape:
             return np.ascontiguousarray(observations)
         self.encode(observations, np.arange(len(rows)), rows)
+        self.add_planes(rows)
         return rows
+
+    def add_planes(self, rows: np.ndarray) -> None:
+        if self.planes:
+            _add_planes(rows, *self.planes)
 
     def encode(self, observations: Any, places: np.ndarray, rows: np.ndarray) -> None:
         """Fill ``rows`` from the observations at ``places``, which count through all the leading axes."""
@@ -94,3 +107,31 @@ def _encode(values: Any, places: Any, rows: Any, start: int, choices: Any, divis
             row[:count] = 0
             row[int(source[j])] = 1
             row = row[count:]
+
+
+@compiled
+def _add_planes(
+    rows: Any, start: int, cells: Any, channels: Any, codes: Any, pieces: Any, high: int, wide: int, holds_board: bool
+) -> None:
+    """The twin of ``PlanesExtractor.forward``, whose view is ``high`` by ``wide`` cells. Flags begin at ``start``."""
+    (n_channels, height, width), piece = cells.shape, pieces[0]
+    if channels.min() < 0 or channels.max() >= n_channels or piece >= len(codes):
+        raise IndexError("The planes of the features extractor do not fit its board.")
+    for row in rows:
+        flags, top, left = row[start:], -(high // 2), -(wide // 2)
+        flags.fill(0)
+        for cell in range(height * width if piece >= 0 else 0):
+            if row[cells[channels[piece]].flat[cell]] == codes[piece]:
+                top, left = top + cell // width, left + cell % width
+                break
+        for channel, y, x in np.ndindex(cells.shape):
+            value = row[cells[channel, y, x]]
+            for plane in range(len(codes) if value != 0 else 0):  # no code is 0
+                if value != codes[plane] or channel != channels[plane] or plane == piece:
+                    continue
+                if piece >= 0:
+                    flags[(plane * high + min(max(y - top, 0), high - 1)) * wide + min(max(x - left, 0), wide - 1)] = 1
+                elif holds_board:
+                    flags[(plane * height + y) * width + x] = 1
+        for y, x in np.ndindex((high if piece >= 0 else 0, wide)):
+            flags[(piece * high + y) * wide + x] = not (0 <= top + y < height and 0 <= left + x < width)

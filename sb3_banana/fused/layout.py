@@ -56,6 +56,7 @@ class Head(NamedTuple):
     noisy_layer: type | None = None  # the class of the streams' linear layers, if they are noisy
     atoms: th.Tensor | None = None
     joint: th.Tensor | None = None  # the fixed (terms, actions) matrix that follows the stream of the actions
+    planes: Any = None  # the features extractor, if it is one whose work the encoder does
 
 
 class Layout(NamedTuple):
@@ -71,8 +72,10 @@ def describe(network: Any, head: Head | None, space: spaces.Space, n_actions: in
     _require(head is not None, f"a {type(network).__name__}")
     assert head is not None
     reader, n_atoms = _Reader(network), 1 if head.atoms is None else len(head.atoms)
-    features = reader.add_extractor(network.features_extractor, space)
-    scaled = 0 if reader.layers else reader.n_values  # the twins scale the observation, and torch the features
+    features = (
+        (0, (head.planes.features_dim,)) if head.planes else reader.add_extractor(network.features_extractor, space)
+    )
+    scaled = 0 if reader.layers else math.prod(features[1])  # the twins scale the observation, and torch the features
     _require(all(len(scale) in (0, scaled) for scale in constants(network, head)[3:5]), "these input scales")
     trunk, ends, draws = reader.add_all(head.trunk, *features), list[int](), list[int]()
     for stream, n_outputs in zip(head.streams, (n_actions * n_atoms, n_atoms), strict=False):
@@ -130,22 +133,21 @@ class _Reader:
         self.places = {id(parameter): place for place, parameter in enumerate(network.parameters())}
         self.layers: list[Layer] = []
         self.used: list[int] = []
-        self.n_values = self.n_gaussians = 0
+        self.n_gaussians = 0
 
     def add_extractor(self, extractor: Any, space: spaces.Space) -> tuple[int, Shape]:
         parts, is_combined = parts_of(space), isinstance(extractor, CombinedExtractor)
         modules = dict(extractor.extractors) if is_combined else {None: extractor}
         _require(list(modules) == list(parts), f"a {type(extractor).__name__}")
         is_whole = len(parts) == 1 or all(list(map(type, _steps(part))) == [nn.Flatten] for part in modules.values())
-        joined, n_features = 0, 0
+        joined = n_features = start = 0
         for key, part in parts.items():
-            width, start = get_flattened_obs_dim(part), self.n_values
-            self.n_values += width
+            width = get_flattened_obs_dim(part)
             shape = part.shape if isinstance(part, spaces.Box) else (1, width)
             source = 0 if is_whole else self.append(kernels.COLUMNS, 0, shape, start=start)[0]
             end, shape = self.add_all([modules[key]], source, shape)
             _require(len(shape) == 1 or len(parts) == 1, "features that are not flat")
-            n_features += shape[0]
+            start, n_features = start + width, n_features + shape[0]
             joined = self.append(kernels.JOIN, joined, (n_features,), other=end)[0] if joined else end
         return joined, shape if len(parts) == 1 else (n_features,)
 

@@ -44,18 +44,12 @@ class CompiledMethods:
         algorithm = next(each for each in reversed(type(model).__mro__) if each in SEALS)
         self.methods = {name: getattr(x, "__wrapped__", x) for name, x in SEALS[algorithm].names[algorithm].items()}
         if verdict.layout is not None:
-            layers, draws = verdict.layout
-            self.encoder = Encoder(model.observation_space, model.q_net)
+            head: Any = declared.find_head(model.q_net)
+            (layers, draws), n_actions = verdict.layout, int(model.policy.action_space.n)
+            self.encoder = Encoder(model.observation_space, model.q_net, head.planes)
             mask_end = self.encoder.end_of("action_mask") if model.uses_masks else 0
-            shared = (tensor.numpy() for tensor in constants(model.q_net, declared.find_head(model.q_net)))  # type: ignore[arg-type]
-            self.network: Any = (
-                np.array(layers, ROW),
-                self.tables,
-                int(model.policy.action_space.n),
-                mask_end,
-                ILLEGAL,
-                *shared,
-            )
+            shared = (tensor.numpy() for tensor in constants(model.q_net, head))
+            self.network = np.array(layers, ROW), self.tables, n_actions, mask_end, ILLEGAL, *shared
             gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
             self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
             self.acting_gaussians = self.gaussians[0, :0], self.gaussians[0]  # without noise, and with it
@@ -63,6 +57,7 @@ class CompiledMethods:
             self.env_rows = np.empty((model.n_envs, self.encoder.width), np.float32)
             # One for each size, and with or without weights. Making them anew for every update would take longer.
             self.kept_batch = cache(lambda size, _: batches.empty_batch(size, self.encoder.width))
+            self.kept_values = cache(lambda size: np.empty((size, n_actions), np.float32))
             self.indices: np.ndarray | None = None  # of the newest batch, if it was drawn by priority
 
         own = {ACTING: self._greedy_actions, OPTIMIZER: self._optimize, TARGET_UPDATE: self._update_target}
@@ -86,7 +81,7 @@ class CompiledMethods:
         if noise and self.draws:
             self._draw_noise(0)
         rows, actions = self.encoder.rows_of(observation, self.env_rows), np.empty(len(self.env_rows), np.int64)
-        losses.greedy_actions(self.network, role, rows, self.acting_gaussians[noise], actions)
+        losses.q_and_best(self.network, role, rows, self.acting_gaussians[noise], self.kept_values(len(rows)), actions)
         return actions
 
     def _sample(self, batch_size: int) -> Any:
@@ -111,13 +106,16 @@ class CompiledMethods:
         self.encoder.encode(buffer.next_observations, places[1], batch[0][batch_size:])
         if model._mirror:
             batches.mirror_half(batch, *model._mirror)
+        self.encoder.add_planes(batch[0])
         return batch
 
     def _penalize_gaps(self, batch: Any) -> Any:
         if type(batch) is not tuple:
             return self.model._penalize_gaps(batch)
         self._follow_users_changes()
-        losses.penalize_gaps(self.network, batch, float(self.model.gap_penalty))
+        q_values, best = self.kept_values(len(batch[1])), np.empty_like(batch[1])
+        losses.q_and_best(self.network, TARGET, batch[0][: len(best)], self.acting_gaussians[False], q_values, best)
+        losses.penalize_gaps(batch, q_values, best, float(self.model.gap_penalty))
         return batch
 
     def _loss(self, batch: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> Any:

@@ -19,7 +19,8 @@ def find_head(network: Any) -> Head | None:
     ]
     layer = noisy.NoisyLinear if network.head.noisy else None
     joint = getattr(getattr(network, "joint_values", None), "table", None)
-    return Head([network.trunk], streams, layer, network.atoms if network.head.n_atoms > 1 else None, joint)
+    atoms = network.atoms if network.head.n_atoms > 1 else None
+    return Head([network.trunk], streams, layer, atoms, joint, plain.find_planes(network))
 
 
 MORE = {ACTING: (policies, noisy), SAMPLING: (priorities,), LOSS: (policies, noisy, categorical)}

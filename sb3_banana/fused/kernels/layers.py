@@ -32,7 +32,7 @@ def linear(layer: Any, own: Pair, inputs: np.ndarray, outputs: np.ndarray) -> No
     if len(inputs) == 1:  # a matrix product would spend longer on packing the weights than on multiplying
         np.dot(weight, inputs[0], outputs[0])
     elif layer.source == 0 and sparse.is_sparse(inputs):
-        sparse.convolve(layer, weight, inputs, outputs, sparse.FORWARD)
+        sparse.multiply(weight, inputs, outputs, sparse.FORWARD)
     else:
         np.dot(inputs, weight.T, outputs)
     for row in range(len(outputs)):
@@ -45,7 +45,7 @@ def linear_backward(layer: Any, own: Pair, at: Pair, inputs: np.ndarray, slope: 
     """:param goes_on: Whether any layer before this one needs the result."""
     _sum_rows(slope, at[1])
     if layer.source == 0 and sparse.is_sparse(inputs):
-        sparse.write_weight_gradient(layer, slope, inputs, at[0])
+        sparse.multiply(at[0], inputs, slope, sparse.BACKWARD)
     else:
         np.dot(slope.T, inputs, at[0])
     return np.dot(slope, own[0]) if goes_on else slope
@@ -90,7 +90,7 @@ def convolution_backward(layer: Any, own: Pair, at: Pair, inputs: np.ndarray, sl
     _sum_rows(slope, sums)
     for unit, plane in enumerate(sums.reshape(layer.units, -1)):
         at[1][unit] = plane.sum()
-    sparse.write_weight_gradient(layer, slope, inputs, at[0])
+    sparse.write_kernel_gradient(layer, slope, inputs, at[0])
     at_inputs = np.empty_like(inputs)
     if goes_on:  # by a convolution of the slope, in which planes and filters change places
         swapped = own[0].reshape(layer.units, -1, layer.kernel[0] * layer.kernel[1]).transpose((1, 0, 2)).copy()
@@ -162,16 +162,6 @@ def tanh_backward(outputs: np.ndarray, slope: np.ndarray) -> np.ndarray:
     for i in range(slope.size):
         slope.flat[i] *= np.float32(1) - outputs.flat[i] * outputs.flat[i]
     return slope
-
-
-@compiled
-def copy_columns(source: np.ndarray, start: int, target: np.ndarray, at: int) -> np.ndarray:
-    """As many as both have. This is either pass of taking a key's columns, and of joining two keys' features."""
-    for row in range(len(target)):
-        read, written = source[row, start:], target[row, at:]
-        for i in range(min(len(read), len(written))):
-            written[i] = read[i]
-    return target
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""Acting and the loss, in compiled code."""
+"""Acting and the loss, in compiled code. ``batches.py`` says what a batch holds."""
 
 import math
 from typing import Any
@@ -6,42 +6,37 @@ from typing import Any
 import numpy as np
 
 from sb3_banana.fused.kernels.categorical import project, softmax
-from sb3_banana.fused.kernels.network import Tape, backward, forward
-from sb3_banana.fused.kernels.updates import GRADIENT, ONLINE, TARGET, ZERO
+from sb3_banana.fused.kernels.network import Network, backward, forward
+from sb3_banana.fused.kernels.sparse import copy_columns
+from sb3_banana.fused.kernels.updates import ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
 
-# The table of layers, the addresses as [role, parameter], the number of actions, the column after the observations'
-# action mask or else 0, the value of an illegal action, and then layout.constants. Without C51, there is one atom.
-Network = tuple[Any, ...]
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # see batches.py
-Pass = tuple[np.ndarray, Tape]
 LOSSES = ("mse", "huber")  # those of targets.td_losses that have a twin
 HUBER = LOSSES.index("huber")
 
 
 @compiled
-def greedy_actions(
-    network: Network, role: int, observations: np.ndarray, gaussians: np.ndarray, actions: np.ndarray
+def q_and_best(
+    network: Network, role: int, observations: np.ndarray, gaussians: np.ndarray, q_values: np.ndarray, best: np.ndarray
 ) -> None:
-    outputs = _outputs(network, network[1][role], _scaled(network, observations), gaussians)[0]
-    _write_best_actions(_q_values(network, outputs, observations), actions)
+    """Write the online or the target network's Q-values, and its greedy actions."""
+    outputs = forward(network, network[1][role], _scaled(network, observations), gaussians)[0]
+    _write_best_actions(copy_columns(_q_values(network, outputs, observations), 0, q_values, 0), best)
 
 
 @compiled
-def penalize_gaps(network: Network, batch: Batch, gap_penalty: float) -> None:
+def penalize_gaps(batch: Any, q_values: np.ndarray, best: np.ndarray, gap_penalty: float) -> None:
     """The twin of ``_penalize_gaps``, in place."""
-    observations, actions, returns = batch[0][: len(batch[1])], batch[1], batch[2]
-    outputs = _outputs(network, network[1][TARGET], _scaled(network, observations), np.empty(0, np.float32))[0]
-    q_values = _q_values(network, outputs, observations)
+    actions, returns = batch[1:3]
     taken = _of_actions(q_values.reshape(len(actions), -1, 1), actions)
     for i in range(len(actions)):
-        returns[i] -= gap_penalty * (q_values[i].max() - taken[i, 0])
+        returns[i] -= gap_penalty * (q_values[i, best[i]] - taken[i, 0])
 
 
 @compiled
 def loss_and_gradient(
     network: Network,
-    batch: Batch,
+    batch: Any,
     gaussians: np.ndarray,
     selector: int,
     evaluator: int,
@@ -57,20 +52,20 @@ def loss_and_gradient(
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
-    layers, tables, n_actions, _, _, joint, atoms, units = network[:8]
+    _, tables, n_actions, _, _, _, atoms, units = network[:8]
     size, unit, inputs = len(actions), units[0], _scaled(network, observations)
     # Without noise, one pass of the online network serves both s and s'.
     in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
     assert in_one_pass or not through_next
     if in_one_pass:
-        outputs, tape = _outputs(network, tables[ONLINE], inputs, gaussians[2])
-        of_target = _outputs(network, tables[TARGET], inputs[size:], gaussians[1])[0]
+        outputs, tape = forward(network, tables[ONLINE], inputs, gaussians[2])
+        of_target = forward(network, tables[TARGET], inputs[size:], gaussians[1])[0]
         selected, evaluated = (outputs[size:], of_target) if selector == ONLINE else (of_target, outputs[size:])
     else:
-        selected = evaluated = _outputs(network, tables[selector], inputs[size:], gaussians[0])[0]
+        selected = evaluated = forward(network, tables[selector], inputs[size:], gaussians[0])[0]
         if evaluator != selector:
-            evaluated = _outputs(network, tables[evaluator], inputs[size:], gaussians[1])[0]
-        outputs, tape = _outputs(network, tables[ONLINE], inputs[:size], gaussians[2])
+            evaluated = forward(network, tables[evaluator], inputs[size:], gaussians[1])[0]
+        outputs, tape = forward(network, tables[ONLINE], inputs[:size], gaussians[2])
 
     next_actions = np.empty(size, np.int64)
     _write_best_actions(_q_values(network, selected, observations[size:]), next_actions)
@@ -102,7 +97,7 @@ def loss_and_gradient(
         total += np.float32(weights[i] * loss)
         q_total += q_taken
         td_total += abs(q_taken - td_target)
-    backward(layers, tables[GRADIENT], joint, tape, slopes.reshape(len(slopes), -1))
+    backward(network, tape, slopes.reshape(len(slopes), -1))
     return float(total) / size, q_total / size, td_total / size
 
 
@@ -120,13 +115,6 @@ def _scaled(network: Network, observations: np.ndarray) -> np.ndarray:
             if abs(scaled[i]) > limit:
                 scaled[i] = np.copysign(limit + np.log1p(abs(scaled[i]) - limit), scaled[i])
     return inputs
-
-
-@compiled
-def _outputs(network: Network, addresses: np.ndarray, inputs: np.ndarray, gaussians: np.ndarray) -> Pass:
-    """The online or the target network's pass, with its outputs as ``(batch, actions, atoms)``."""
-    tape = forward(network[0], addresses, network[5], inputs, gaussians)
-    return tape[0][-1].reshape(len(inputs), network[2], -1), tape
 
 
 @compiled

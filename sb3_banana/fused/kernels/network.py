@@ -1,24 +1,30 @@
 """The forward and backward pass of a Q-network, in place on torch's own memory.
 
-``table`` is the one that ``layout.py`` makes. ``addresses`` holds one for each of the network's parameters, in torch's
-order. ``gaussians`` holds the draws of all noisy layers, end to end, or nothing for a pass without noise.
+``addresses`` holds one for each of the network's parameters, in torch's order. ``gaussians`` holds the draws of all
+noisy layers, end to end, or nothing for a pass without noise.
 """
+
+from typing import Any
 
 import numpy as np
 
-from sb3_banana.fused import kernels as kinds
+import sb3_banana.fused.kernels as kinds
 from sb3_banana.fused.kernels import layers
 from sb3_banana.fused.kernels.layers import Pair, pair
+from sb3_banana.fused.kernels.sparse import copy_columns
+from sb3_banana.fused.kernels.updates import GRADIENT
 from sb3_banana.jit import compiled
 
+# The table of layers that layout.py makes, the addresses as [role, parameter], the number of actions, the column after
+# the observations' action mask or else 0, the value of an illegal action, and then the arrays of layout.constants.
+Network = tuple[Any, ...]
 Tape = tuple[list[np.ndarray], list[Pair], np.ndarray]  # each activation, each layer's weights as used, and the noise
 
 
 @compiled
-def forward(
-    table: np.ndarray, addresses: np.ndarray, joint: np.ndarray, observations: np.ndarray, gaussians: np.ndarray
-) -> Tape:
-    """The last of the tape's activations is the network's output."""
+def forward(network: Network, addresses: np.ndarray, observations: np.ndarray, gaussians: np.ndarray) -> Any:
+    """The outputs, ``(batch, actions, atoms)``, and what ``backward`` needs. Without C51, there is one atom."""
+    table, n_actions, joint = network[0], network[2], network[5]
     noise = np.empty_like(gaussians)
     for i in range(len(noise)):
         noise[i] = np.copysign(np.sqrt(abs(gaussians[i])), gaussians[i])
@@ -43,21 +49,19 @@ def forward(
         elif kind == kinds.DUELING:
             layers.dueling(inputs, activations[layer.other], outputs)
         elif kind == kinds.COLUMNS:
-            layers.copy_columns(inputs, layer.start, outputs, 0)
+            copy_columns(inputs, layer.start, outputs, 0)
         elif kind == kinds.JOIN:
-            layers.copy_columns(inputs, 0, outputs, 0)
-            layers.copy_columns(activations[layer.other], 0, outputs, inputs.shape[1])
+            copy_columns(inputs, 0, outputs, 0)
+            copy_columns(activations[layer.other], 0, outputs, inputs.shape[1])
         activations.append(outputs)
         weights.append(own)
-    return activations, weights, noise
+    return activations[-1].reshape(len(observations), n_actions, -1), (activations, weights, noise)
 
 
 @compiled
-def backward(
-    table: np.ndarray, gradient_addresses: np.ndarray, joint: np.ndarray, tape: Tape, at_outputs: np.ndarray
-) -> None:
+def backward(network: Network, tape: Tape, at_outputs: np.ndarray) -> None:
     """Write each parameter's gradient, given the loss's slopes along the first rows of the outputs. It uses them up."""
-    activations, weights, noise = tape
+    (activations, weights, noise), table, gradient_addresses = tape, network[0], network[1][GRADIENT]
     slopes = [at_outputs[:0] for _ in activations]
     slopes[-1] = at_outputs
     for index in range(len(table) - 1, -1, -1):
@@ -77,13 +81,13 @@ def backward(
         elif kind == kinds.TANH:
             slope = layers.tanh_backward(outputs, slope)
         elif kind == kinds.JOINT_VALUES:
-            slope = layers.joint_values(joint.T.copy(), slope, np.empty_like(inputs))
+            slope = layers.joint_values(network[5].T.copy(), slope, np.empty_like(inputs))
         elif kind == kinds.DUELING:
             slope, slopes[layer.other] = layers.dueling_backward(slope, table[layer.other - 1].n_out)
         elif kind == kinds.JOIN:
             at_other = np.empty_like(activations[layer.other][: len(slope)])
-            slopes[layer.other] = layers.copy_columns(slope, inputs.shape[1], at_other, 0)
-            slope = layers.copy_columns(slope, 0, np.empty_like(inputs), 0)
+            slopes[layer.other] = copy_columns(slope, inputs.shape[1], at_other, 0)
+            slope = copy_columns(slope, 0, np.empty_like(inputs), 0)
         if kind == kinds.NOISY:
             layers.add_noise_backward(at, pair(layer, gradient_addresses[2:]), noise[layer.start :])
         if goes_on:
