@@ -184,7 +184,7 @@ default:
   predict_with: target
   learning_rate: 0.0015
   learning_rate_halved_at: 25000 # environment steps. It is a third at twice as many, and so on.
-  batch_size: 128
+  batch_size: 64
   train_freq: 8
   replay_ratio: 0.5 # gradient steps for each environment step
   buffer_size: 100000

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
 
 SCOUT = {"gamma": 0.96}
-ENOUGH_GAINS = 200  # positive rewards, after which the model has enough to learn from
+ENOUGH_GAINS = 50  # positive rewards, after which the model has enough to learn from
 IDLE_SHARE = 0.25  # of steps that pay nothing. Where nearly every step costs, what is untried looks best anyway.
 GAIN = 5.0  # what a true positive reward is worth to the scout. A first visit is worth 1.
 CELLS = 2  # scaled inputs that round to the same multiple of 1 / CELLS count as the same observation

@@ -13,9 +13,9 @@ import numpy as np
 ENTRANTS = (
     {"gamma": 0.992, "weight_decay": 0.02},  # for distant goals, and values that have to be precise
     {"gamma": 0.96, "weight_decay": 0.5},  # for noisy tasks, whose luck a network would learn by heart
-    {"gamma": 0.7, "weight_decay": 0.02},  # for tasks in which an action has no lasting effect
+    {"gamma": 0.7, "weight_decay": 0.5},  # for tasks in which an action has no lasting effect
 )
-DROPS = (20_000, 60_000)  # the steps of the race at which the last entrant drops out
+FIRST_DROP, LAST_DROP = 25_000, 70_000  # steps of the race
 JUDGE_EVERY = 2000  # environment steps
 FEWEST_TRIALS = 3
 
@@ -52,6 +52,8 @@ def ranking(trials: dict[int, Trials], step: int) -> list[int]:
     return ranked
 
 
-def places(step: int) -> int:
-    """How many entrants may still be in the race."""
-    return 1 + sum(step < drop for drop in DROPS)
+def losers(ranked: list[int], step: int) -> list[int]:
+    """Who drops out now. A short view pays sooner than a long one, so the first entrant stays until the last drop."""
+    if step >= LAST_DROP:
+        return ranked[1:]
+    return [entrant for entrant in ranked if entrant != 0][1:] if step >= FIRST_DROP else []

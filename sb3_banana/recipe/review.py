@@ -15,17 +15,19 @@ if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
 
 INTERVAL = 750  # environment steps and gradient steps, counted together
+RULED_OUT = 4  # typical rewards by which an action is worse than the best one
 N_RANDOM, N_NEWEST = 256, 512  # transitions. The newest reach back to about the previous review.
 
 
 class Reviews(Owner):
-    """When the last review was, and the ``reward_limit`` at which the rewards of a batch are cut off."""
+    """When the last review was, and the limits that it has set to the rewards of a batch."""
 
-    SAVED_AS: ClassVar = {"last": "_reviewed_at", "reward_limit": "_reward_limit"}
+    SAVED_AS: ClassVar = {"last": "_reviewed_at", "reward_limit": "_reward_limit", "fine_limit": "_fine_limit"}
 
     def __init__(self) -> None:
         self.last: int | None = None
         self.reward_limit: float | None = None
+        self.fine_limit: float | None = None
 
     def hold_when_due(self, model: "DoubleDQN") -> None:
         clock = model.lifetime_steps + model._n_updates
@@ -46,6 +48,7 @@ class Reviews(Owner):
                 limit = fitting.reward_limit(rewards)
                 self.reward_limit = limit * model.n_steps if limit < math.inf else None
                 fitting.fit_unit(networks, rewards := rewards.clip(-limit, limit))
+                self.fine_limit = RULED_OUT * fitting.typical_reward(rewards) or None
             if model._review:
                 model._review(batch, rewards)
         np.random.set_state(random_state)  # a review that changes nothing leaves the run as it was
@@ -54,6 +57,15 @@ class Reviews(Owner):
         """One huge reward would drown all others in a squared error, for as long as it is in the buffer."""
         limit = self.reward_limit
         return samples if limit is None else samples._replace(rewards=samples.rewards.clamp(-limit, limit))
+
+    def capped(self, rewards: th.Tensor, gaps: th.Tensor) -> th.Tensor:
+        """The rewards, with a cap on the fines of actions that are ruled out already.
+
+        Learning just how bad those are would spoil the precision of all other values. An action that looks good again
+        gets its whole fine again, so a rare disaster is never underrated.
+        """
+        limit = self.fine_limit
+        return rewards if limit is None else th.where(gaps > limit, rewards.clamp(min=-limit), rewards)
 
 
 def _newest(model: "DoubleDQN") -> list[Any]:

@@ -118,9 +118,10 @@ class Team(Owner):
             self._add(model, number)
         if (step := model.lifetime_steps - self.began) - self.judged >= race.JUDGE_EVERY:
             self.judged = step
-            self._judge(model, race.ranking(self.trials, step), race.places(step))
+            self._judge(model, step)
 
-    def _judge(self, model: "DoubleDQN", ranked: list[int], places: int) -> None:
+    def _judge(self, model: "DoubleDQN", step: int) -> None:
+        ranked = race.ranking(self.trials, step)
         if ranked[0] != self.leader:
             sibling = self.siblings[self.leader] = self.siblings.pop(ranked[0])
             sibling.trade_places(model)
@@ -128,7 +129,7 @@ class Team(Owner):
             self.leader = ranked[0]
             vars(model).update(dict.fromkeys(self.raced, "auto"))
             model._follow_settings()
-        for loser in ranked[places:]:
+        for loser in race.losers(ranked, step):
             del self.trials[loser], self.siblings[loser]
         for name in self.raced:
             model.logger.record(f"train/{name}", getattr(model, name))
