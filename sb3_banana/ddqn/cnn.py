@@ -69,7 +69,7 @@ def row_changes(stacks: th.Tensor) -> th.Tensor:
     :param stacks: ``(batch, frames, channels, height, width)``.
     :return: ``(batch, (frames - 1) * height)``.
     """
-    return stacks[:, :, 0].diff(dim=1).abs_().mean(dim=3).log1p_().flatten(1)
+    return (stacks[:, 1:, 0] - stacks[:, :-1, 0]).abs_().mean(dim=3).log1p_().flatten(1)
 
 
 class DuelingOutput(nn.Linear):

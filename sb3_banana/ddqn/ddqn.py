@@ -95,7 +95,7 @@ class DoubleDQN(DQN):
         """Advantage learning (Bellemare et al. 2016): lower each reward by a share of how much worse its action is."""
         with th.no_grad():
             gaps = targets.action_gaps(self.q_net_target(replay_data.observations), replay_data.actions)
-        return replay_data._replace(rewards=replay_data.rewards - self.gap_penalty * gaps)
+        return replay_data._replace(rewards=self._reviews.capped(replay_data.rewards, gaps) - self.gap_penalty * gaps)
 
     def _loss(self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
         """The batch's loss, when ``selector`` picks the next action and ``evaluator`` values it."""

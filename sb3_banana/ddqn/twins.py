@@ -48,7 +48,7 @@ TWINS = Twins(
             "buffer: sample _get_samples _normalize_obs _normalize_reward to_torch",
         ),
         LOSS: (
-            *(targets, logs, *NETWORK, *GRADIENT),
+            *(targets, logs, "reviews: capped", *NETWORK, *GRADIENT),
             "model: _penalize_gaps _loss _q_and_targets _record_values",
             "torch.nn.functional: mse_loss smooth_l1_loss kl_div",
         ),

@@ -86,3 +86,13 @@ def mirror_half(batch: Batch, order: np.ndarray, signs: np.ndarray, mirrored_act
                 original[j] = observations[row, j]
             for j in range(len(order)):
                 observations[row, j] = original[order[j]] * signs[j]
+
+
+@compiled
+def penalize_gaps(batch: Batch, q_values: np.ndarray, best: np.ndarray, gap_penalty: float, limit: float) -> None:
+    """The twin of ``_penalize_gaps`` and of ``Reviews.capped``, in place."""
+    actions, returns = batch[1:3]
+    for i, action in enumerate(actions):
+        if 0 <= action < q_values.shape[1]:  # the loss refuses any other
+            gap = q_values[i, best[i]] - q_values[i, action]
+            returns[i] = (max(returns[i], -limit) if gap > limit else returns[i]) - gap_penalty * gap

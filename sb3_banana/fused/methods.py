@@ -115,7 +115,8 @@ class CompiledMethods:
         self._follow_users_changes()
         q_values, best = self.kept_values(len(batch[1])), np.empty_like(batch[1])
         losses.q_and_best(self.network, TARGET, batch[0][: len(best)], self.acting_gaussians[False], q_values, best)
-        losses.penalize_gaps(batch, q_values, best, float(self.model.gap_penalty))
+        limit = self.model._reviews.fine_limit or math.inf
+        batches.penalize_gaps(batch, q_values, best, float(self.model.gap_penalty), float(limit))
         return batch
 
     def _loss(self, batch: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> Any:
