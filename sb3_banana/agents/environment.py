@@ -211,8 +211,9 @@ def _wrap(env: gym.Env, layer: Layer, trust: bool) -> gym.Env:
     if outer.env is not env:
         raise _cannot_rebuild(layer, "It adds other wrappers beneath itself.")
     # Earlier releases read undeclared arguments from attributes, which was right only if they arrive there unchanged.
-    for name, value in vars(outer).items() if "_saved_kwargs" not in vars(outer) else ():
-        if not is_same(value, usable(layer.arguments.get(name.lstrip("_"), value), "", "", trust)):
+    kept = {} if "_saved_kwargs" in vars(outer) else {name.lstrip("_"): x for name, x in sorted(vars(outer).items())}
+    for name in kept.keys() & layer.arguments.keys():
+        if not is_same(kept[name], usable(layer.arguments[name], "", "", trust)):
             raise _cannot_rebuild(layer, f"It changes its argument {name} before it keeps it.")
     return outer
 

@@ -66,7 +66,7 @@ def to_state_dict(model: BaseAlgorithm) -> tuple[bytes, list[str]]:
     stack, extractor, (offset, factor) = getattr(network, "q_net", None), network.features_extractor, _scales(network)
     layers = [deepcopy(x).double() for x in stack if type(x) is nn.Linear] if isinstance(stack, nn.Sequential) else []
     is_plain = len(list(network.parameters())) == 2 * len(layers) and layers[-1].out_features == network.action_space.n
-    is_flat = type(extractor) in (FlattenExtractor, CombinedExtractor)
+    is_flat = type(extractor).forward in (FlattenExtractor.forward, CombinedExtractor.forward)
     if is_plain and is_flat and (offset * factor).abs().max() < FAR:
         notes = [f"Layers: fc1 to fc{len(layers)}, with {network.activation_fn.__name__} between them."]
         layers[0].weight.data *= factor
@@ -85,14 +85,19 @@ def to_state_dict(model: BaseAlgorithm) -> tuple[bytes, list[str]]:
         if not is_flat:
             notes.append(f"It reads observations through a {type(extractor).__name__}, whose code only ONNX includes.")
         notes += [_SCALES] * (hasattr(extractor, "centre") or hasattr(network, "unit"))
-    if isinstance(model.observation_space, spaces.Dict) and is_flat:
-        notes.append(f"The input is {', '.join(model.observation_space)}, end to end. Discrete parts are one-hot.")
-    if is_image_space(model.observation_space) and network.normalize_images:
+    parts = _parts(model.observation_space)
+    if is_flat and not isinstance(model.observation_space, spaces.Box):
+        notes.append(f"The input is {', then '.join(parts) or 'the observation'}. Discrete values are one-hot.")
+    if any(map(is_image_space, parts.values())) and network.normalize_images:
         notes.append("Give it images with their channels first, divided by 255.")
     notes += ["Choose the highest Q-value among the legal actions."] * getattr(model, "uses_masks", False)
     # Cloned, because torch saves the whole storage that a tensor is a view of.
     th.save({name: tensor.cpu().clone() for name, tensor in network.state_dict().items()}, file := io.BytesIO())
     return file.getvalue(), notes
+
+
+def _parts(space: spaces.Space) -> dict[str, Any]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
 
 
 def _scales(network: Any) -> tuple[th.Tensor, th.Tensor]:
@@ -113,8 +118,7 @@ class _Greedy(nn.Module):
         self.normalize = Normalizer(record_of(model).normalization if is_whole else None)
         self.q_function, self.actions = QFunction(model), Actions(model.action_space)
         self.memory: Any = vars(model).get("_memory") if is_whole else None
-        space, fields = model.observation_space, getattr(model, "observation_fields", None) or {}
-        self.parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+        self.parts, fields = _parts(model.observation_space), getattr(model, "observation_fields", None) or {}
         for key in [MEMORY] * is_whole + [MASK] * (is_whole and BRANCH_MASK in self.parts):  # the graph works these out
             self.parts.pop(key, None)
         self.starts = {key: fields[key][1] for key in fields if is_whole and key.endswith("_from_0")}

@@ -31,6 +31,7 @@ FORMAT_VERSION = 3
 _LEARNING_METHODS = {
     *("__init__", "learn", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "train", "_sample"),
     *("_penalize_gaps", "_loss", "_optimize", "_update_target", "_update_priorities", "_record_values"),
+    *("_q_and_targets", "_setup_learn", "dump_logs", "_excluded_save_params"),
 }
 
 T = TypeVar("T")

@@ -12,7 +12,6 @@ import torch as th
 from torch import nn
 
 from sb3_banana import DoubleDQN, evaluate, import_checkpoint, load_pretrained
-from sb3_banana.agents.export import plain_layers
 from sb3_banana.agents.importing.checkpoints import ACTIVATIONS
 from sb3_banana.agents.models import q_values
 from tests.analysis.samples import cli, observations, outputs, stack
@@ -156,7 +155,7 @@ def test_the_users_safe_globals_neither_change_nor_count(path, content):
 
 @pytest.mark.parametrize("value_first", [True, False])
 def test_a_dueling_network_may_end_in_one_layer_of_five_units(path, value_first):
-    *hidden, last = plain_layers(load_pretrained("ddqn"))
+    *hidden, last = load_pretrained("ddqn").playing_net.q_net[::2]
     both, rows = nn.Linear(last.in_features, 5), slice(None, None, 1 if value_first else -1)
     parts = {name: [tensor.mean(dim=0, keepdim=True), tensor + 0.25] for name, tensor in last.state_dict().items()}
     both.load_state_dict({name: th.cat(pair[rows]) for name, pair in parts.items()})
@@ -201,7 +200,7 @@ def test_the_command_writes_a_model_that_never_explores_and_says_what_it_assumed
 
 
 def test_the_activation_is_given_and_never_guessed_from_a_score(path):
-    first, second, last = plain_layers(load_pretrained("ddqn"))
+    first, second, last = load_pretrained("ddqn").playing_net.q_net[::2]
     # With a leaky ReLU f, relu(x) = (f(-x) + 100 f(x - 50) + 50) / 0.99. With a ReLU, most of that signal is lost.
     state = {
         "fc1.weight": th.cat([-first.weight, first.weight]),

@@ -158,6 +158,8 @@ def test_the_graph_takes_discrete_parts_and_holds_the_masks_and_the_scaling(tmp_
     values, actions = exported(model, tmp_path).run(None, batch)
     np.testing.assert_allclose(values, q_values(model, batch), rtol=1e-4, atol=1e-3)
     assert batch["action_mask"][range(8), actions].all()
+    printed = cli("export", tmp_path / "model.zip", "-o", tmp_path / "model.pth").stdout
+    assert "fc1 to" in printed and "0, then 1, then action_mask" in printed and "among the legal actions" in printed
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import torch as th
 from torch import nn
 
 from sb3_banana import evaluate, import_checkpoint, load_pretrained
-from sb3_banana.agents.export import plain_layers
 from sb3_banana.agents.importing.checkpoints import ACTIVATIONS, ImportedNetwork, read_checkpoint
 from sb3_banana.agents.importing.folding import value_folds
 from sb3_banana.agents.models import q_values
@@ -166,14 +165,14 @@ def test_the_model_of_a_dueling_network_is_an_ordinary_one_with_its_q_values(pat
     network = random_network(dice, "towers")
     save(path, network, dice, TELLING_NAMES[0])
     model = import_checkpoint(path)
-    assert plain_layers(model) is not None
+    assert {type(layer) for layer in model.q_net.q_net[::2]} == {th.nn.Linear}
     np.testing.assert_allclose(q_values(model, INPUTS), outputs(network, INPUTS), atol=1e-4)
 
 
 def test_playing_chooses_among_ambiguous_readings_and_says_so(path, monkeypatch):
     monkeypatch.setattr("sb3_banana.agents.importing.checkpoints.TRIAL_EPISODES", 4)
     th.manual_seed(0)
-    first, hidden, last = plain_layers(load_pretrained("ddqn"))
+    first, hidden, last = load_pretrained("ddqn").playing_net.q_net[::2]
     value_hidden, value_last = trained(hidden.in_features, hidden.out_features, 1)
     th.save(nn.ModuleList([first, value_hidden, hidden, value_last, last]).state_dict(), path)
     with pytest.warns(UserWarning, match=r"(?s)Value head: 1 .*ambiguous.*This is reading 2"):
