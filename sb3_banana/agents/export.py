@@ -169,7 +169,7 @@ def _lowest_opset(module: nn.Module, examples: dict[str, th.Tensor], outputs: li
     import onnx
 
     inputs = {f"input:{name}": name for name in examples}  # torch refuses a name such as "0"
-    export = partial(th.onnx.export, module, tuple(examples.values()), input_names=[*inputs], output_names=outputs)
+    export: Any = partial(th.onnx.export, module, tuple(examples.values()), input_names=[*inputs], output_names=outputs)
     axes, batch = {name: {0: "batch"} for name in (*inputs, *outputs)}, th.export.Dim("batch")
     with _quiet():
         for opset in range(7, 18):
@@ -180,8 +180,7 @@ def _lowest_opset(module: nn.Module, examples: dict[str, th.Tensor], outputs: li
                 onnx.checker.check_model(model := onnx.load_from_string(file.getvalue()), full_check=True)
                 break
         else:
-            program: Any = export(dynamic_shapes=(({0: batch},) * len(inputs),), opset_version=18, verbose=False)
-            model = program.model_proto
+            model = export(dynamic_shapes=(({0: batch},) * len(inputs),), opset_version=18, verbose=False).model_proto
     for value in model.graph.input:
         value.name = inputs.get(value.name, value.name)
     for node in model.graph.node:

@@ -3,9 +3,9 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
-import httpx2 as httpx
 import huggingface_hub
 import numpy as np
 import pytest
@@ -39,7 +39,7 @@ class FolderHub:
     @staticmethod
     def download(filename, **_):
         if not Path("remote", filename).exists():
-            raise RemoteEntryNotFoundError(filename, response=httpx.Response(404, request=httpx.Request("GET", "/")))
+            raise RemoteEntryNotFoundError(filename, response=SimpleNamespace(headers={}, request=None))
         return f"remote/{filename}"
 
 
