@@ -1,7 +1,7 @@
 """Scoring an agent over many episodes."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 from sb3_banana import checks
 from sb3_banana.agents.environment import open_env
 from sb3_banana.agents.episodes import Episode, one_thread, play_together, step_limit
-from sb3_banana.agents.models import Agent, ModelSource, has_own_predict, load_model
+from sb3_banana.agents.models import ModelSource, has_own_predict, load_model
 from sb3_banana.agents.pretrained import pretrained_names
 from sb3_banana.agents.run_folder import SweepFolder
 from sb3_banana.analysis.statistics import t_interval
@@ -98,7 +98,7 @@ def evaluate(
     :param seed: Picks the episodes. Different seeds give unrelated ones.
     :param epsilon: The chance of a random action in place of the agent's.
     :param env_id: The environment, for a model that does not name it. A function or a module plays ``Banana-v0``.
-    :param env: Your own environment, with the model's wrappers, in place of a rebuilt one. Its rewards are the score.
+    :param env: The task as you gave it to the model, in place of a rebuilt one. Its rewards are the score.
     :param max_steps: Cuts each episode off. The default is 10,000 for an environment that has no time limit.
     :param trust: Whether a file may run code that is stored in it.
     :param values: Also compare the model's Q-values with the discounted returns that follow.
@@ -107,67 +107,39 @@ def evaluate(
     """
     episodes = checks.whole_number("episodes", episodes, FEWEST_EPISODES if verdict else 1, MAX_EPISODES)
     seed, epsilon = checks.whole_number("seed", seed, 0), checks.number("epsilon", epsilon, 0, 1)
-    make = partial(open_env, own=env, env_id=env_id, given=(env_kwargs or {}) | options, to_evaluate=True)
-    score = partial(
-        _evaluate_agent, episodes, seed, epsilon, make, env is None, max_steps, values, verdict, progress_bar
-    )
+    given = (env_kwargs or {}) | options
     is_path = isinstance(model, str | Path) and model not in pretrained_names()
     folders = SweepFolder(Path(model)).finished_seeds() if is_path else {}  # type: ignore[arg-type]
     if len(folders) > 1:
-        return _over_seeds({number: score(load_model(folder, trust=trust)) for number, folder in folders.items()})
-    return score(load_model(next(iter(folders.values()), model), trust=trust))
-
-
-def diagnose(model: ModelSource, episodes: int = 100, **options: Any) -> Verdict:
-    """Say how an agent compares with random play and, if it falls short, why that may be.
-
-    The arguments are those of ``evaluate``.
-    """
-    if (verdict := evaluate(model, episodes, verdict=True, **options).verdict) is None:
-        raise ValueError(f"{model} is a sweep. Name one of its seeds.")
-    return verdict
-
-
-def _evaluate_agent(
-    count: int,
-    seed: int,
-    epsilon: float,
-    make: Callable[[Agent], AbstractContextManager[gym.Env]],
-    can_make_many: bool,
-    max_steps: int | None,
-    values: bool,
-    verdict: bool,
-    progress_bar: bool,
-    agent: Agent,
-) -> Evaluation:
+        score = partial(evaluate, env_id=env_id, env=env, max_steps=max_steps, values=values, verdict=verdict)
+        score = partial(score, trust=trust, progress_bar=progress_bar, env_kwargs=given)
+        return _over_seeds({number: score(folder, episodes, seed, epsilon) for number, folder in folders.items()})
+    agent = load_model(next(iter(folders.values()), model), trust=trust)
+    make = partial(open_env, agent, env, env_id, given, to_evaluate=True)
     recorder = ValueRecorder(agent) if values and has_q_values(agent) else None
     if values and recorder is None:
         raise ValueError("Value estimates need a DQN-like SB3 model. An older zip must not use VecNormalize.")
     is_trained_here = isinstance(agent, DoubleDQN) and agent.num_timesteps > 0  # the advice is about our settings
     watcher = Watcher(cast(DoubleDQN, agent)) if verdict and is_trained_here and epsilon == 0 else None
-    draws = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # players take 31 bits
+    draws = (np.random.SeedSequence(seed).generate_state(episodes) >> 1).tolist()  # players take 31 bits
     with ExitStack() as stack:
-        first = stack.enter_context(make(agent))
+        first = stack.enter_context(make())
         base, max_steps = first.unwrapped, step_limit(first, max_steps)
         backend = base.backend if isinstance(base, BananaEnv) else None
         seeds: list[int | None] = list(draws)
         if backend in ("api4", "mlagents"):  # a new seed would mean launching the player again
-            seeds[1:] = [None] * (count - 1)
+            seeds[1:] = [None] * (episodes - 1)
         is_vector = len(first.observation_space.shape or ()) == 1
         can_batch = backend == "simulator" and first.render_mode != "human" and not has_own_predict(agent)
-        batch = (_BATCH if is_vector else _IMAGE_BATCH) if can_batch and can_make_many else 1
+        batch = (_BATCH if is_vector else _IMAGE_BATCH) if can_batch and env is None else 1
         if is_vector:
             stack.enter_context(one_thread())
-        envs = [first, *(stack.enter_context(make(agent)) for _ in range(min(batch, count) - 1))]
-        bar = stack.enter_context(showing_progress(count, "Evaluating", show=progress_bar))
+        envs = [first, *(stack.enter_context(make()) for _ in range(min(batch, episodes) - 1))]
+        bar = stack.enter_context(showing_progress(episodes, "Evaluating", show=progress_bar))
         scores, bananas, cut = [], [], 0
-        for start in range(0, count, batch):
-            playing = [
-                Episode(
-                    env, seeds[number], max_steps, _all_of(recorder, watcher if number < WATCHED_EPISODES else None)
-                )
-                for env, number in zip(envs, range(start, count), strict=False)
-            ]
+        for start in range(0, episodes, batch):
+            watches = [_all_of(recorder, watcher if start + row < WATCHED_EPISODES else None) for row in range(batch)]
+            playing = list(map(Episode, envs, seeds[start : start + batch], [max_steps] * batch, watches))
             coins = list(map(np.random.default_rng, draws[start : start + batch]))
             list(play_together(agent, playing, epsilon, coins, batch))
             scores += [episode.score for episode in playing]
@@ -196,6 +168,13 @@ def _evaluate_agent(
         verdict=judge(scores, solved, random, watcher) if verdict else None,
         **({} if recorder is None else vars(recorder.estimate())),
     )
+
+
+def diagnose(model: ModelSource, episodes: int = 100, **options: Any) -> Verdict:
+    """Say how an agent compares with random play, and why it may fall short. The arguments are ``evaluate``'s."""
+    if (verdict := evaluate(model, episodes, verdict=True, **options).verdict) is None:
+        raise ValueError(f"{model} is a sweep. Name one of its seeds.")
+    return verdict
 
 
 def _all_of(*watchers: ValueRecorder | Watcher | None) -> Callable[..., object] | None:

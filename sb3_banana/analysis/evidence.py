@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 _STANDARD_ERRORS = 2.5  # how far apart two means must be to count as different
 _LAGS, _FOLDS = 4, 5
+_MOST_ACTIONS = 20  # each gets a regression of its own
 
 
 def exceeds(values: ArrayLike, others: ArrayLike) -> bool:
@@ -30,34 +31,29 @@ def late_rise(steps: np.ndarray, scores: np.ndarray) -> tuple[float, float] | No
     """The mean scores of a run's last two quarters, if the rise between them is a fifth or more of the whole one."""
     quarter = np.minimum(4 * steps // steps[-1], 3)
     first, third, last = (scores[quarter == number] for number in (0, 2, 3))
-    if min(map(len, (first, third, last))) < 3 or not exceeds(last, third):
+    if min(map(len, (first, third, last))) < 3 or not (exceeds(last, third) and exceeds(last, first)):
         return None
     return (third.mean(), last.mean()) if last.mean() - third.mean() > (last.mean() - first.mean()) / 5 else None
 
 
-def past_predicts_rewards(observations: list[np.ndarray], actions: list[np.ndarray], rewards: list[np.ndarray]) -> bool:
+def past_predicts_rewards(now: np.ndarray, action: np.ndarray, reward: np.ndarray, episode: np.ndarray) -> bool:
     """Whether earlier observations explain much of what the present one and the action leave open of the reward.
 
-    Each list has an array for each episode of random play. Observations are rows of numbers, and actions are numbers.
+    Each array has a row for each step of random play. ``now`` has the observations, and ``episode`` counts up.
     """
-    now, action, reward = map(np.concatenate, (observations, actions, rewards))
-    past = np.concatenate([_past(rows) for rows in observations])
-    episode = np.repeat(np.arange(len(rewards)), list(map(len, rewards)))
+    # The episode's first observation, which also stands in for those before it, and the last few.
+    rows, start = np.arange(len(now)), np.searchsorted(episode, episode)
+    past = np.hstack([now[start], *(now[np.maximum(rows - lag, start)] for lag in range(1, _LAGS + 1))])
+    now = np.hstack([now, (rows - start)[:, None] == np.arange(_LAGS)])  # or the past would win by telling the time
     # A cue is often paid for at the last step only, which a linear fit to all steps would drown.
-    for steps in (np.arange(len(reward)), np.flatnonzero(np.diff(episode, append=-1))):
-        if np.ptp(reward[steps]) > 0:
+    for steps in (rows, np.flatnonzero(np.diff(episode, append=-1))):
+        if np.ptp(reward[steps]) > 0 and len(set(action)) <= _MOST_ACTIONS:
             fit = (action[steps], reward[steps], episode[steps])
             without, within = _held_out_errors(now[steps], *fit), _held_out_errors(np.hstack([now, past])[steps], *fit)
             gain = without - within
             if gain.sum() > max(without.sum() / 3, len(steps) * reward[steps].var() / 10) and exceeds(gain, [0]):
                 return True
     return False
-
-
-def _past(rows: np.ndarray) -> np.ndarray:
-    """For each step, the episode's first observation and the last few. The first stands in for those before it."""
-    steps = np.arange(len(rows))
-    return np.hstack([rows[np.maximum(steps - lag, 0)] for lag in (len(rows), *range(1, _LAGS + 1))])
 
 
 def _held_out_errors(inputs: np.ndarray, actions: np.ndarray, rewards: np.ndarray, episodes: np.ndarray) -> np.ndarray:

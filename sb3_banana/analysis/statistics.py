@@ -31,9 +31,7 @@ def bootstrap_interval(
     """
     sample = np.sort(np.asarray(values, dtype=float))
     draws = np.random.default_rng(0).choice(sample, (resamples, len(sample)))
-    # scipy.stats.bootstrap interpolates between order statistics, which turns infinity into NaN.
-    low, high = np.quantile(statistic(draws, axis=1), [0.025, 0.975], method="nearest")
-    return float(low), float(high)
+    return _percentiles(statistic(draws, axis=1))
 
 
 def pooled_iqm(scores: ByTask) -> Any:
@@ -43,9 +41,7 @@ def pooled_iqm(scores: ByTask) -> Any:
 
 def iqm_interval(scores: ByTask) -> tuple[float, float] | None:
     """The percentile interval of the stratified bootstrap, as in rliable. None if a task has a single seed."""
-    if min(map(len, scores)) < 2:
-        return None
-    return _percentiles(_resampled_iqms(scores, np.random.default_rng(0)), 0.025)
+    return _percentiles(_resampled_iqms(scores, np.random.default_rng(0))) if min(map(len, scores)) > 1 else None
 
 
 def difference_interval(scores: ByTask, baseline: ByTask) -> tuple[float, float] | None:
@@ -68,6 +64,7 @@ def _resampled_iqms(scores: ByTask, random: np.random.Generator, resamples: int 
     return pooled_iqm([random.choice(np.sort(seeds), (resamples, len(seeds))) for seeds in scores])
 
 
-def _percentiles(draws: np.ndarray, tail: float) -> tuple[float, float]:
-    low, high = np.quantile(draws, [tail, 1 - tail])
+def _percentiles(draws: np.ndarray, tail: float = 0.025) -> tuple[float, float]:
+    # Interpolating between order statistics, as scipy.stats.bootstrap does, would turn infinity into NaN.
+    low, high = np.quantile(draws, [tail, 1 - tail], method="nearest")
     return float(low), float(high)

@@ -3,6 +3,7 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ from sb3_banana.ddqn import DoubleDQN
 FEWEST_EPISODES = 10  # of the agent, and of random play
 WATCHED_EPISODES = 20  # watching slows an episode down
 _RANDOM_STEPS, _MOST_RANDOM_EPISODES = 2000, 200
-_MOST_NUMBERS, _MOST_ACTIONS = 64, 20  # past these, random play has too few steps for a regression
+_MOST_NUMBERS = 64  # in an observation. Past this, random play has too few steps for a regression
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,14 @@ class Watcher:
 
 
 class _RandomEpisode(Episode):
-    """Keeps its actions, and its observations if they are small."""
+    """Keeps each action, and the observation before it as a row of numbers, if there is a list of ``steps``."""
 
-    def __init__(self, env: gym.Env, seed: int | None, max_steps: int | None) -> None:
-        super().__init__(env, seed, max_steps)
-        space = env.observation_space
-        self._is_small = space.is_np_flattenable and gym.spaces.flatdim(space) <= _MOST_NUMBERS
-        self.observations: list[Any] = []
-        self.actions: list[int] = []
+    steps: list[tuple[np.ndarray, int]] | None = None
 
     def step(self, action: Any) -> None:
-        if self._is_small:
-            self.observations.append(gym.spaces.flatten(self.env.observation_space, self.observation))
-            self.actions.append(hash(np.asarray(action).tobytes()))
+        if self.steps is not None:
+            row = gym.spaces.flatten(self.env.observation_space, self.observation)
+            self.steps.append((np.array(row, float), hash(np.asarray(action).tobytes())))
         super().step(action)
 
 
@@ -80,10 +76,13 @@ class _NoAgent:
 def play_randomly(env: gym.Env, seed: int, max_steps: int | None, can_reseed: bool) -> list[_RandomEpisode]:
     """Few episodes if they are long, and more if they are short."""
     episodes: list[_RandomEpisode] = []
-    coin, agent, steps = np.random.default_rng(seed), _NoAgent(env.action_space), 0
+    coin, agent, steps, is_small = np.random.default_rng(seed), _NoAgent(env.action_space), 0, False
+    with suppress(NotImplementedError, ValueError):  # a space of the user's own may not be made of numbers
+        is_small = gym.spaces.flatdim(env.observation_space) <= _MOST_NUMBERS
     while len(episodes) < (_MOST_RANDOM_EPISODES if steps < _RANDOM_STEPS else FEWEST_EPISODES):
-        episodes.append(_RandomEpisode(env, int(coin.integers(2**31)) if can_reseed else None, max_steps))
-        steps += len(list(play_together(agent, [episodes[-1]], 1.0, [coin])))
+        episodes.append(episode := _RandomEpisode(env, int(coin.integers(2**31)) if can_reseed else None, max_steps))
+        episode.steps = [] if is_small else None
+        steps += len(list(play_together(agent, [episode], 1.0, [coin])))
     return episodes
 
 
@@ -102,14 +101,21 @@ def _findings(
 ) -> Iterator[tuple[str, str]]:
     """Causes and their sentences. A cause comes before those that it can bring about."""
     model, rewards = watcher.model, np.concatenate([episode.rewards for episode in (*random, *watcher.seen)])
-    steps, training = np.reshape(getattr(model, "episode_scores", []), (-1, 2)).T
+    steps, training = np.reshape(model.episode_scores, (-1, 2)).T
     if len(training) and np.ptp([*training, *scores]) == 0 and not is_better:
         yield (
             "no reward",
             f"Every episode scored {scores[0]:g}, so no reward was seen: try more steps or an easier start.",
         )
         return
-    if not getattr(model, "memory", False) and _needs_memory(random):
+    noted = [
+        (*step, reward, n) for n, x in enumerate(random) for step, reward in zip(x.steps or (), x.rewards, strict=False)
+    ]
+    if (
+        noted
+        and not getattr(model, "memory", False)
+        and evidence.past_predicts_rewards(*map(np.array, zip(*noted, strict=True)))
+    ):
         yield "memory", "Earlier observations predict rewards that the present one does not: try `memory=True`."
         return
     # Going round in circles is right where that pays, or where nothing pays more.
@@ -128,13 +134,5 @@ def _findings(
                 f"It predicts a return of {value:.2f} where {followed:.2f} follows: try a lower gamma{rule}.",
             )
     if len(training) and (rise := evidence.late_rise(steps, training)):
-        go_on = f"`model.learn({model.num_timesteps:_}, reset_num_timesteps=False)`"
+        go_on = f"`model.learn({model.lifetime_steps:_}, reset_num_timesteps=False)`"
         yield "rising", f"The training score was still rising, from {rise[0]:.2f} to {rise[1]:.2f}: go on with {go_on}."
-
-
-def _needs_memory(random: list[_RandomEpisode]) -> bool:
-    if not 0 < len({action for episode in random for action in episode.actions}) <= _MOST_ACTIONS:
-        return False
-    observations = [np.array(episode.observations, float) for episode in random]
-    actions, rewards = [np.array(x.actions) for x in random], [np.array(x.rewards) for x in random]
-    return evidence.past_predicts_rewards(observations, actions, rewards)

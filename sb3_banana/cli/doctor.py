@@ -93,10 +93,10 @@ def _compare_with_simulator(env_id: str, seeds: int, **player_options: Any) -> N
     with gym.make(env_id, **player_options) as player, gym.make(env_id, backend="simulator") as simulator:
         _print_row("Launch", f"{time.perf_counter() - start:.2f} s")
         same_task = player.get_wrapper_attr("is_banana")
-        n_actions = len(player.get_wrapper_attr("get_action_meanings")())
         episodes = []
         for seed in range(seeds):
-            actions = [action % n_actions for action in parity.random_actions(seed)]
+            player.action_space.seed(seed)
+            actions = [action if same_task else player.action_space.sample() for action in parity.random_actions(seed)]
             episodes.append(episode := parity.play(player, seed, actions))
             if same_task:
                 twin = parity.play(simulator, seed, actions)

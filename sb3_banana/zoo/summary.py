@@ -24,7 +24,7 @@ from sb3_banana.entries.progress import Progress
 from sb3_banana.files import atomic_write
 from sb3_banana.solving import WINDOW
 from sb3_banana.storage.secrets import masked
-from sb3_banana.zoo.commands import python_command
+from sb3_banana.zoo.commands import flags_to_play, python_command
 
 GREEDY_EPISODES = 100
 MOST_SECONDS = 50  # for all of them. A slow task gets fewer.
@@ -64,7 +64,7 @@ def print_summary(
         # Our models remember a solve from before -i.
         episode = model.solved_episode if isinstance(model, DoubleDQN) else progress.tracker.episode
         when = f"at episode {episode:,}" if episode else "not yet"
-        _print_row("Solved", f"{when} (the mark is a mean of {threshold:g} over {WINDOW} episodes)")
+        _print_row("Solved", f"{when} (the mark is a mean of {threshold:g} over {WINDOW} training episodes)")
     if scores := progress.tracker.recent_scores:
         _print_row("Training score", f"{fmean(scores):.2f} (mean of the last {len(scores)} episodes)")
     verdict = None
@@ -79,7 +79,7 @@ def print_summary(
     _print_row("Folder", str(run))
     print()
     executable = manager.env_kwargs.get("executable") if backend else None
-    player = ["--executable", executable] if executable else []
+    player = (["--executable", executable] if executable else []) + flags_to_play(RunFolder(run))
     _print_row("Watch", python_command("sb3_banana", "watch", run, *player))
     _print_row("Evaluate", python_command("sb3_banana", "evaluate", run, *player))
     if progress.episodes > progress.earlier_episodes:

@@ -12,7 +12,8 @@ from sb3_banana.analysis.plotting import plot
 from sb3_banana.analysis.runs import Run, read_run
 from sb3_banana.analysis.statistics import difference_interval, pooled_iqm
 from sb3_banana.analysis.tables import compare
-from tests.analysis.samples import cli, solving_at, write_run
+from tests.analysis.samples import cli, small_model, solving_at, write_run
+from tests.ddqn.toys import Scripted
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +134,15 @@ def test_plain_scores_stand_beside_runs_in_their_environment(tmp_path):
     assert legend(drawn)[:4] == ["Mine (2 seeds, 95% band)", "kept", "ddqn", "Scores 4"]
     assert [y for _, y in lines(drawn.axes[0])] == [[2, 3, 4], [4, 5], [1, 1.5], [8, 9], [475, 475]]
     assert (tmp_path / "a.svg").exists()
+
+
+def test_a_model_is_plotted_over_all_its_calls_of_learn():
+    model = small_model(Scripted(4, [0.0, 2.0, 4.0]), learning_starts=0)
+    with pytest.raises(ValueError, match="no scores to plot"):
+        plot(model)
+    drawn = plot(model.learn(8).learn(4), x="steps")
+    assert [[4, 8, 12], [0, 2, 4]] in lines(drawn.axes[0]) and "Banana" not in str(legend(drawn))
+    assert legend(plot({"Mine": [model, model]}, [1, 2]))[0] == "Mine (2 seeds, 95% band)"
 
 
 def test_plain_scores_alone_are_bananas_unless_an_environment_is_named():

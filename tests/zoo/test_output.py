@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_banana import DoubleDQN, evaluate
+from sb3_banana import DoubleDQN, evaluate, make_model
+from sb3_banana.analysis.runs import read_run
 from sb3_banana.zoo import summary
 from tests.analysis.samples import cli
 from tests.ddqn.toys import Scripted
@@ -87,6 +89,35 @@ def test_the_summary_scores_the_saved_agent_and_suggests_commands_that_work(trai
     assert (found["Back end"], found["Folder"], found["Solved"][:7]) == ("simulator", str(run), "not yet")
     for purpose, more in (("Watch", ["-o", "a.gif", "--steps", 2]), ("Evaluate", ["-n", 1]), ("Plot", [])):
         assert cli(*arguments_of(found[purpose])[2:], *more).exit_code == 0
+
+
+def test_a_rising_run_gets_its_verdict_and_the_command_that_continues(output, scripted, monkeypatch):
+    monkeypatch.setattr(summary, "GREEDY_EPISODES", 10)
+    scripted(lambda: Scripted(4, np.linspace(0, 11, 220)))
+    found = rows(output())
+    assert "still rising, from 6.83 to 9.62: go on with `model.learn(880, " in found["Verdict"]
+    assert " -n 880" in found["Continue"]
+
+
+def test_a_quiet_run_stores_its_score_and_evaluates_often_enough_for_a_curve(output, scripted):
+    scripted(lambda: Scripted(4, [7.0]))
+    output("--verbose", 0, "-n", 2000, "-params", "learning_starts:1999")
+    output("--eval-freq", 25_000, "-n", 1000, "-params", "learning_starts:999")
+    assert read_run("logs/ddqn/Scripted-v0_1").saved_score == 7
+    assert [np.load(path)["timesteps"].tolist() for path in Path("logs").rglob("evaluations.npz")] == [[1000, 2000]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps", "is_terminal", "is_shown"),
+    [({}, 101, True, True), ({}, 100, True, False), ({"verbose": 0}, 101, True, False), ({}, 101, False, False)],
+)
+def test_make_model_shows_a_bar_for_a_long_call(settings, steps, is_terminal, is_shown, capsys, monkeypatch):
+    monkeypatch.setattr("sb3_banana.entries.progress.SHORT_CALL", 100)
+    monkeypatch.setattr(stdout := sys.stdout, "isatty", lambda: is_terminal)
+    make_model(Scripted(4, [7.0]), learning_starts=90, **settings).learn(steps)
+    text = capsys.readouterr().out
+    assert re.search(r"\r100%.*mean of last 2\d: 7.00", text) if is_shown else text == ""
+    assert sys.stdout is stdout
 
 
 def test_the_greedy_score_is_skipped_on_request_and_where_it_would_be_slow(output, monkeypatch):
