@@ -40,13 +40,14 @@ def text_and_figures(notebook):
 def test_the_quickstart_trains_plots_shows_a_video_and_predicts(execute, tmp_path):
     [(text, figures)] = execute("quickstart.ipynb")
     assert (tmp_path / "logs/ddqn/Banana-v0_1/Banana-v0.zip").exists()
-    assert figures == 1 and "data:video/mp4;base64" in text
+    assert figures == 2 and "random play" in text and "data:video/mp4;base64" in text
     assert re.search(r"Score -?\d+: \d+ yellow", text) and re.search(r"Shipped: \d+\.\d", text)
 
 
 def test_the_lesson_and_the_report_measure_every_rule(execute):
     (lesson, lesson_figures), (report, report_figures) = execute("lesson.ipynb", "report.ipynb")
     assert (lesson_figures, report_figures) == (3, 3)
+    assert "saved agent" in report and "random play" in lesson
     assert "too few seeds" in report  # so these are the outputs of this small run, and not the stored ones
     for rule in RULES:
         assert len(re.findall(rf"<th>{rule}</th>\s*<td>-?\d+\.\d+ \(", lesson)) == 4  # two tasks, two target updates
