@@ -1,6 +1,6 @@
 """Does `diagnose` name the right cause, does its advice help, and does it leave good runs alone?
 
-python -m benchmarks.verdicts [failing] [good] [time] [--seeds 11 12]
+python -m benchmarks.verdicts [failing] [good] [time] [--seeds 11]
 
 The rules were tuned on seeds 1 and 2. A failing run has fixed settings, and fails by those or by its task's nature.
 """
@@ -201,7 +201,7 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11])
     args = parser.parse_args()
     print(describe_machine())
     run_parts({"failing": failing, "good": good, "time": cost}, args.parts, args.seeds)

@@ -148,6 +148,8 @@ class _Drawing:
             self.marks[name] = axes.axhline(threshold, color=_GREY, linestyle="--", linewidth=1)
 
     def _draw_pooled(self, axes: Axes, records: Sequence[Record]) -> None:
+        axes.use_sticky_edges = False
+        axes.update_datalim([(0, 0), (1, 0)])
         for row, record in enumerate(records):
             color = self.styles[record["setting"]][1]
             if record["iqm_low"] is not None:
@@ -156,7 +158,6 @@ class _Drawing:
         axes.set_yticks(range(len(records)), [record["setting"] for record in records])
         axes.set(title=f"All tasks: {records[0]['measure']}", ylim=(len(records) - 0.5, -0.5))
         axes.set_xlabel("Interquartile mean of normalized scores (0 is poor, 1 is good), with its 95% interval")
-        axes.use_sticky_edges = False
         axes.grid(axis="x", alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
 

@@ -28,7 +28,7 @@ def with_interval(record: Record, name: str) -> str:
     """The record's value of that name, and the interval that ``name_low`` and ``name_high`` give."""
     if record[name] is None:
         return "-"
-    decimals = 2 if abs(record[name]) < 100 else 0
+    decimals = 2 if abs(record[name]) < 20 else 1 if abs(record[name]) < 100 else 0
     value, *ends = (f"{x:.{decimals}f}" for end in ("", "_low", "_high") if (x := record[name + end]) is not None)
     return f"{value} ({' to '.join(ends)})" if ends else value
 
@@ -69,7 +69,7 @@ def as_latex(table: Table) -> str:
     longest = [max(len(row[name]) for row in table.rows) for name in table.rows[0]]
     columns = "".join("l" if length <= _LONGEST_UNWRAPPED else r"p{0.25\linewidth}" for length in longest)
     head, *rows = (" & ".join(map(_latex_text, x)) + r" \\" for x in (table.rows[0], *map(dict.values, table.rows)))
-    start = [r"{\scriptsize\setlength{\tabcolsep}{4pt}", rf"\noindent\begin{{tabular}}{{{columns}}}", r"\hline"]
+    start = [r"{\scriptsize\setlength{\tabcolsep}{3pt}", rf"\noindent\begin{{tabular}}{{{columns}}}", r"\hline"]
     end = [r"\hline", r"\end{tabular}\par\smallskip\noindent", *map(_latex_text, table.notes), r"\par}\bigskip", ""]
     return "\n".join([*start, head, r"\hline", *rows, *end])
 

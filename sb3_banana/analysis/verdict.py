@@ -15,6 +15,7 @@ from sb3_banana.agents.episodes import Episode, play_together
 from sb3_banana.analysis import evidence
 from sb3_banana.analysis.values import ValueRecorder, has_q_values
 from sb3_banana.ddqn import DoubleDQN
+from sb3_banana.spaces.memory import has_memory
 
 FEWEST_EPISODES = 10  # of the agent, and of random play
 WATCHED_EPISODES = 20  # watching slows an episode down
@@ -113,7 +114,7 @@ def _findings(
     ]
     if (
         noted
-        and not getattr(model, "memory", False)
+        and not has_memory(model.observation_space)
         and evidence.past_predicts_rewards(*map(np.array, zip(*noted, strict=True)))
     ):
         yield "memory", "Earlier observations predict rewards that the present one does not: try `memory=True`."
