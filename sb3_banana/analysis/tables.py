@@ -123,11 +123,10 @@ def summary_table(groups: Groups) -> Table:
     rows, settings = summarize(groups), [runs for x in by_environment(groups).values() for runs in x.values()]
     every = [run for runs in settings for run in runs]
     unscored = [run.path for run in every if run.saved_score is None]
+    example = next(iter(unscored), None)
     notes = {
         _EXPLANATIONS["saved agent"]: not unscored,
-        f"Saved agents are left out, since {next(iter(unscored), '')} has no stored score.": 0
-        < len(unscored)
-        < len(every),
+        f"Saved agents are left out, since {example} has no stored score.": 0 < len(unscored) < len(every),
         _EXPLANATIONS["final score"]: True,
         "Solved: a mean of 100 training episodes reached the task's mark.": any(x["Solved"] != "-" for x in rows),
         "Scores that name no environment are taken for Banana's.": any(run.env_id is None for run in every),
@@ -161,11 +160,9 @@ def comparison_tables(groups: Groups, records: list[Record]) -> list[Table]:
 def _pooling_notes(records: list[Record]) -> list[str]:
     scaled = [record for record in records if "poor" in record]
     pooled = {record["setting"] for record in records if record["environment"] == ALL_TASKS}
-    scales = {
-        x["environment"]: f"{x['environment']}, {x['poor']:.4g} and {x['good']:.4g} ({x['scale']})" for x in scaled
-    }
-    alike = {record["environment"]: 0 for record in records if record["environment"] not in (*scales, ALL_TASKS)}
-    lacking = {record["setting"]: 0 for record in scaled if record["setting"] not in pooled}
+    scales = {x["environment"]: "{environment}, {poor:.4g} and {good:.4g} ({scale})".format(**x) for x in scaled}
+    alike = sorted({record["environment"] for record in records} - {*scales, ALL_TASKS})
+    lacking = sorted({record["setting"] for record in scaled} - pooled)
     sizes = {(record["setting"], record["seeds"]) for record in scaled if record["setting"] in pooled}
     notes = {
         f"{ALL_TASKS}: a task's poor score counts as 0 and its good one as 1: {'; '.join(scales.values())}.": pooled,

@@ -21,6 +21,11 @@ FEWEST_EPISODES = 10  # of the agent, and of random play
 WATCHED_EPISODES = 20  # watching slows an episode down
 _RANDOM_STEPS, _MOST_RANDOM_EPISODES = 2000, 200
 _MOST_NUMBERS = 64  # in an observation. Past this, random play has too few steps for a regression
+_NO_REWARD = "Every episode scored {:g}, so no reward was seen: try more steps or an easier start."
+_MEMORY = "Earlier observations predict rewards that the present one does not: try `memory=True`."
+_CYCLE = "In {} of {} episodes it repeats a cycle to the end: try a lower gamma, or a mask for moves that do nothing."
+_VALUES = "It predicts a return of {:.2f} where {:.2f} follows: try a lower gamma{}."
+_RISING = "The training score was still rising, from {:.2f} to {:.2f}: go on with {}."
 
 
 @dataclass(frozen=True)
@@ -104,36 +109,26 @@ def _findings(
     model, rewards = watcher.model, np.concatenate([episode.rewards for episode in (*random, *watcher.seen)])
     steps, training = np.reshape(model.episode_scores, (-1, 2)).T
     if len(training) and np.ptp([*training, *scores]) == 0 and not is_better:
-        yield (
-            "no reward",
-            f"Every episode scored {scores[0]:g}, so no reward was seen: try more steps or an easier start.",
-        )
+        yield "no reward", _NO_REWARD.format(scores[0])
         return
-    noted = [
-        (*step, reward, n) for n, x in enumerate(random) for step, reward in zip(x.steps or (), x.rewards, strict=False)
-    ]
-    if (
-        noted
-        and not has_memory(model.observation_space)
-        and evidence.past_predicts_rewards(*map(np.array, zip(*noted, strict=True)))
-    ):
-        yield "memory", "Earlier observations predict rewards that the present one does not: try `memory=True`."
+    if not has_memory(model.observation_space) and _needs_memory(random):
+        yield "memory", _MEMORY
         return
     # Going round in circles is right where that pays, or where nothing pays more.
     cycles = [x.rewards[-length:] for x, seen in watcher.seen.items() if (length := evidence.cycle_length(seen))]
     stuck = sum(not is_better or sum(cycle) < 0 or sum(cycle) == 0 < rewards.max() for cycle in cycles)
     if stuck >= len(watcher.seen) / 3:
-        problem = f"In {stuck} of {len(watcher.seen)} episodes it repeats a cycle of observations until time runs out"
-        yield "cycle", f"{problem}: try a lower gamma, or a mask for moves that do nothing."
+        yield "cycle", _CYCLE.format(stuck, len(watcher.seen))
     if watcher.values is not None:
         estimate = watcher.values.estimate()
         value, followed = estimate.predicted_value, estimate.discounted_return
         if value - followed > max(abs(followed), np.abs(rewards).max() / 2):
             rule = "" if model.target_rule == "double" else ', or `target_rule="double"`'
-            yield (
-                "values",
-                f"It predicts a return of {value:.2f} where {followed:.2f} follows: try a lower gamma{rule}.",
-            )
+            yield "values", _VALUES.format(value, followed, rule)
     if len(training) and (rise := evidence.late_rise(steps, training)):
-        go_on = f"`model.learn({model.lifetime_steps:_}, reset_num_timesteps=False)`"
-        yield "rising", f"The training score was still rising, from {rise[0]:.2f} to {rise[1]:.2f}: go on with {go_on}."
+        yield "rising", _RISING.format(*rise, f"`model.learn({model.lifetime_steps:_}, reset_num_timesteps=False)`")
+
+
+def _needs_memory(random: list[_RandomEpisode]) -> bool:
+    rows = [(*step, x.rewards[t], number) for number, x in enumerate(random) for t, step in enumerate(x.steps or ())]
+    return bool(rows) and evidence.past_predicts_rewards(*map(np.array, zip(*rows, strict=True)))
