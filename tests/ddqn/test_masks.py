@@ -12,7 +12,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_banana import DoubleDQN, Rainbow
+from sb3_banana import DoubleDQN, Rainbow, make_model
 from tests.ddqn.toys import assert_paths_agree
 
 PAY, GAMMA = np.array([3.0, -1.0, 2.0]), 0.5
@@ -207,3 +207,24 @@ def test_a_model_that_has_learned_without_masks_goes_on_without(tmp_path):
     model = DoubleDQN.load(tmp_path / "model", taxi()).learn(30)
     model.set_env(taxi())
     assert not model.learn(30).uses_masks
+
+
+def test_predict_needs_no_mask_where_the_state_tells_it(tmp_path):
+    make(env=(env := taxi()), mask_source="auto").learn(300).save(tmp_path / "model")
+    model = DoubleDQN.load(tmp_path / "model")
+    states = np.array(list(map(int, model.known_masks)))
+    assert len(states) > 10
+    for state, action in zip(states, model.predict(states)[0], strict=True):
+        assert env.unwrapped.action_mask(state)[action]
+
+
+def test_predict_needs_no_mask_that_has_never_changed():
+    env = gym.make("CartPole-v1")
+    env.action_masks = lambda: [False, True]
+    assert make(env=env, mask_source="auto").learn(30).predict(np.zeros((3, 4)))[0].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("offer", ["auto", "observation"])
+def test_frames_are_stacked_with_a_mask_of_flags(offer):
+    env = Chores("auto") if offer == "auto" else with_mask_as(spaces.MultiBinary(3), np.copy)
+    assert make_model(env, frame_stack=2, learning_starts=20).learn(50).uses_masks

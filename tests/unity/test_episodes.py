@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import sb3_banana
 from sb3_banana.analysis.parity import play, random_actions
 from sb3_banana.envs.visual import through_jpeg
 from sb3_banana.unity import PlayerError
@@ -135,6 +136,18 @@ def test_another_mlagents_task_brings_its_own_spaces(tmp_path, make_env):
         env.step(6)
     with pytest.raises(PlayerError, match="Only Banana's rays can be drawn"):
         env.render()
+
+
+def test_an_mlagents_task_with_branches_and_masks(tmp_path, make_env):
+    env = make_env(make_player(tmp_path, "mlagents", counting=True, branches=[3, 2], masks=True, episode_steps=5))
+    assert env.action_space == gym.spaces.MultiDiscrete([3, 2])
+    env.reset(seed=0)
+    assert env.unwrapped.action_masks().tolist() == [False, True, True, True, True]
+    assert round(env.step(np.array([2, 1]))[0][2] * 1000) == 21
+    assert env.unwrapped.action_masks().tolist() == [True, False, True, True, True]
+    with pytest.raises(ValueError, match="a choice for each branch"):
+        env.step([0, 2])
+    assert sb3_banana.make_model(env, learning_starts=10).learn(40).uses_masks  # the player dies of a forbidden action
 
 
 def test_camera_frames_arrive_in_the_simulators_space(tmp_path, make_env, display, kind):
