@@ -134,9 +134,9 @@ class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return _with_mask(flat, mask, self._actions)
 
 
-def _with_mask(observation: dict[str, np.ndarray], mask: Any, actions: Actions | None) -> dict[str, np.ndarray]:
+def _with_mask(observation: dict[str, np.ndarray], mask: Any, actions: Actions) -> dict[str, np.ndarray]:
     flags = (np.asarray(mask) > 0).astype(np.int8)
-    if actions is None or len(actions.sizes) == 1:
+    if len(actions.sizes) == 1:
         return observation | {MASK: flags}
     return observation | {BRANCH_MASK: flags, MASK: actions.joint_mask(flags)}
 
@@ -153,13 +153,7 @@ def flatten(observation: Any, fields: Fields, is_single: bool = False) -> dict[s
 
 
 def as_model_sees(
-    observation: Any,
-    mask: Any,
-    space: Any,
-    fields: Fields | None,
-    uses_masks: bool,
-    known_masks: KnownMasks | None = None,
-    actions: Actions | None = None,
+    observation: Any, mask: Any, space: Any, fields: Any, uses_masks: bool, known_masks: Any, actions: Actions
 ) -> Any:
     """An observation for ``predict`` in the model's ``space``, whether it comes from the wrapper or from below it."""
     if fields and not (isinstance(observation, dict) and observation.keys() >= fields.keys()):
@@ -170,36 +164,31 @@ def as_model_sees(
     if mask is not None and not uses_masks:
         raise ValueError("This model was trained without action masks. Train it with mask_source='auto' or 'info'.")
     if mask is None and uses_masks and MASK not in observation:
-        mask = observation.get(BRANCH_MASK)
-    if mask is not None:
-        return _with_mask(observation, mask, actions)
-    if uses_masks and isinstance(observation, dict) and MASK not in observation:
-        if known_masks and all(known_masks.values()):
-            return {**observation, MASK: _look_up(known_masks, observation, space)}
-        raise ValueError(
-            "This model was trained with action masks, and cannot play without one. Call predict(observation, "
-            "action_masks=...), or play in sb3_banana.make_env(model), whose observations hold the mask."
-        )
-    return observation
+        mask = observation[BRANCH_MASK] if BRANCH_MASK in observation else _look_up(known_masks, observation, space)
+    return observation if mask is None else _with_mask(observation, mask, actions)
 
 
 def note_masks(known_masks: KnownMasks, observations: dict[str, np.ndarray]) -> None:
     """Keep a batch's masks, so that ``predict`` needs none if the state's number tells it, or if it never changes."""
     if known_masks.get("") != []:
-        is_numbered = observations.keys() == {"observation", MASK} and observations["observation"].ndim == 1
-        states = observations["observation"].tolist() if is_numbered else repeat("")
-        for state, mask in zip(states, observations[MASK].tolist(), strict=False):
+        is_alone = observations.keys() - {MASK, BRANCH_MASK, MEMORY} == {"observation"}
+        states = observations["observation"] if is_alone and observations["observation"].ndim == 1 else repeat("")
+        for state, mask in zip(states, observations.get(BRANCH_MASK, observations[MASK]).tolist(), strict=False):
             if known_masks.setdefault(str(state), mask) != mask:
                 known_masks[str(state)] = []
 
 
-def _look_up(known_masks: KnownMasks, observation: dict[str, Any], space: Any) -> np.ndarray:
-    """In a state that training never reached, nothing is known to be illegal."""
+def _look_up(known_masks: KnownMasks | None, observation: dict[str, Any], space: Any) -> np.ndarray:
+    if not known_masks or not all(known_masks.values()):
+        raise ValueError(
+            "This model was trained with action masks, and cannot play without one. Call predict(observation, "
+            "action_masks=...), or play in sb3_banana.make_env(model), whose observations hold the mask."
+        )
     key, part = next(iter(observation.items()))
-    usual = known_masks.get("", [1] * space[MASK].shape[0])
     if "" in known_masks:
-        return np.tile(usual, (*batch_shape(part, space[key].shape), 1))
-    return np.reshape([known_masks.get(str(state), usual) for state in np.ravel(part)], (*np.shape(part), -1))
+        return np.tile(known_masks[""], (*batch_shape(part, space[key].shape), 1))
+    unknown = np.ones_like(next(iter(known_masks.values())))  # in a state that training never reached
+    return np.reshape([known_masks.get(str(state), unknown) for state in np.ravel(part)], (*np.shape(part), -1))
 
 
 def _leaves(space: spaces.Space, path: list[Any]) -> Iterator[tuple[list[Any], spaces.Space]]:

@@ -1,6 +1,7 @@
 """Actions with several branches, or that start elsewhere than at 0."""
 
 import itertools
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -46,9 +47,9 @@ class Panel(gym.Env):
         return self.reset()[0], float(self.pay(action)), True, False, {}
 
 
-def make(env, cls=DoubleDQN, **settings):
+def make(env, cls=DoubleDQN, optimizer_kwargs=None, **settings):
     settings = {"learning_starts": 20, "batch_size": 16, "buffer_size": 2000, "seed": 0, **settings}
-    return cls("auto", env, policy_kwargs={"net_arch": [16]}, **settings)
+    return cls("auto", env, policy_kwargs={"net_arch": [16], "optimizer_kwargs": optimizer_kwargs}, **settings)
 
 
 @pytest.mark.parametrize("space", SPACES)
@@ -85,11 +86,12 @@ def test_a_model_takes_legal_actions_of_the_environments_own_space(space, offer,
     evaluate_policy(model, model.get_env(), 3)
 
 
-@pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])
+# Dueling cancels the constant term, whose gradient is then rounding noise. Adam would blow that up with its usual eps.
+@pytest.mark.parametrize("cls", [DoubleDQN, partial(Rainbow, n_atoms=5)])
 def test_both_paths_learn_alike_from_terms(cls):
     def learned(fused):
         env = make_vec_env(lambda: Panel(spaces.MultiBinary(7), offer="auto"), 2)
-        return make(env, cls, fused=fused, mask_source="auto", scaling=True).learn(120)
+        return make(env, cls, fused=fused, mask_source="auto", scaling=True, optimizer_kwargs={"eps": 0.01}).learn(120)
 
     assert_paths_agree(learned(True), learned(False))
 
@@ -104,6 +106,12 @@ def test_the_best_joint_action_is_found_where_the_branches_must_agree(space):
 
     model = make(Panel(space, pay), learning_rate=0.01, train_freq=1, exploration_final_eps=1.0).learn(1500)
     assert model.predict({"x": np.ones(1)}, deterministic=True)[0].tolist() == [2] * len(space)
+
+
+def test_predict_needs_no_mask_of_branches_that_has_never_changed():
+    env = Panel(spaces.MultiDiscrete([2, 3]))
+    env.action_masks = lambda: [0, 1, 0, 0, 1]
+    assert make(env, mask_source="auto").learn(30).predict({"x": np.ones((2, 1))})[0].tolist() == [[1, 2]] * 2
 
 
 def test_a_policy_that_is_saved_alone_keeps_its_terms(tmp_path):
