@@ -1,24 +1,20 @@
 """The speed of training, as ratios from one run. Run it while nothing else does.
 
-python -m benchmarks.speed [PART ...]     # `learn` times SBX too, if it is installed: pip install ".[bench]"
-python -m benchmarks.speed learn --against ../older-checkout
+python -m benchmarks.speed [PART ...] [--against ../older-checkout]
 
-Thread settings are the defaults, except where it says "one core". A machine's speed can halve from one second to the
-next, so what is compared takes turns in short rounds, and a ratio is the median of the rounds' own ratios.
+Each contender has a process of its own, and all share one core. A machine's speed can halve from one second to the
+next, so they take turns in short rounds, and a ratio is the median of the rounds' own ratios of processor time.
 """
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -27,16 +23,14 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-import psutil
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
 
-import sb3_banana
 from benchmarks.common import describe_machine, print_table, run_parts, step_seconds, take_turns
-from sb3_banana.sim.scene import EPISODE_STEPS
 
-ZOO = [sys.executable, "-m", "rl_zoo3.train", "--algo", "ddqn", "--env", "Banana-v0", "--seed", "1"]
 # DoubleDQN's defaults in the words of stock DQN, with epsilon at its floor: a gradient step for every 4 steps.
 SHARED: dict[str, Any] = {
     "learning_rate": 5e-4,
@@ -50,139 +44,148 @@ SHARED: dict[str, Any] = {
     "policy_kwargs": {"net_arch": [100, 100]},
     "seed": 1,
 }
-ROUNDS, ROUND_STEPS = 40, 1200
-REPEATS = 3
-STOCK = "SB3's `DQN`"
-
-
-def fresh_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, mp_context=get_context("spawn"))
-
-
-def in_process(process: ProcessPoolExecutor, function: Callable[..., Any], *args: Any) -> Any:
-    return process.submit(function, *args).result()
-
-
-def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
-    with fresh_process() as process:
-        return in_process(process, function, *args)
+ROUNDS, ROUND_STEPS = 12, 3000
+ZOO, OWN_LOSS, STOCK = "`DoubleDQN` with Zoo's callbacks", "A subclass with its own `_loss`", "SB3's `DQN`"
+CONTENDERS = ("`DoubleDQN`", ZOO, OWN_LOSS, "`Rainbow`")
 
 
 def seconds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     function(*args, **kwargs)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
-class OwnLoss(sb3_banana.DoubleDQN):
-    """The same loss, but the fused path cannot know that."""
-
-    def _loss(self, *args: Any) -> Any:
-        return super()._loss(*args)
-
-
-def sbx_dqn(*args: Any, **kwargs: Any) -> Any:
-    return import_module("sbx").DQN(*args, target_update_interval=4, **kwargs)  # only its own process loads JAX
-
-
-CONTENDERS: dict[str, Callable[..., Any]] = {
-    "`DoubleDQN`": sb3_banana.DoubleDQN,
-    "A subclass with its own `_loss`": OwnLoss,
-    "`DoubleDQN` with `fused=False`": partial(sb3_banana.DoubleDQN, fused=False),
-    "`Rainbow`, all switches on": sb3_banana.Rainbow,
-    STOCK: partial(DQN, target_update_interval=4),
-}
-if find_spec("sbx"):
-    CONTENDERS["SBX's `DQN`"] = sbx_dqn
-
-
-SPACES = {
-    "Discrete(64)": spaces.Discrete(64),
-    "A boolean grid, 10 x 10 x 4": spaces.Box(0, 1, (10, 10, 4), bool),  # type: ignore[arg-type]
-    "37 float64 values": spaces.Box(-1, 1, (37,), np.float64),
-    "A mixed Dict": spaces.Dict(place=spaces.Box(-1, 1, (6,)), job=spaces.Discrete(10), free=spaces.MultiBinary(8)),
-}
-
-
-class Observing(gym.Env):
-    """A task that takes no time of its own. One in 20 cells of a grid is set, as in MinAtar."""
-
-    action_space = spaces.Discrete(4)
-
-    def __init__(self, space: spaces.Space) -> None:
-        self.observation_space, self.steps = space, 0
-        space.seed(0)
-        sparse = np.random.default_rng(0).random((EPISODE_STEPS, 10, 10, 4)) < 0.05
-        self.observations = [board if space.dtype == bool else space.sample() for board in sparse]
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        return self.observations[0], {}
-
-    def step(self, action: Any) -> Any:
-        self.steps = (self.steps + 1) % EPISODE_STEPS
-        return self.observations[self.steps], float(action == self.steps % 4), False, self.steps == 0, {}
-
-
-@cache
-def warm_model(contender: str, space: str | None) -> Any:
-    """This process's model, on one core, after a warm-up in which everything compiles."""
+def use_one_core() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     th.set_num_threads(1)
-    task = gym.make("Banana-v0") if space is None else Observing(SPACES[space])
-    policy = "MultiInputPolicy" if isinstance(task.observation_space, spaces.Dict) else "MlpPolicy"
-    return CONTENDERS[contender](policy, task, **SHARED).learn(ROUND_STEPS)
 
 
-def learning_round(contender: str, space: str | None = None) -> float:
-    return seconds(warm_model(contender, space).learn, ROUND_STEPS, reset_num_timesteps=False)
+def contend(connection: Any, name: str, checkout: str | None) -> None:
+    """In a new process: import the package from ``checkout``, and time a round of learning whenever one is asked for."""
+    sys.path[:0] = [checkout] if checkout else []
+    package = import_module("sb3_banana")
+    use_one_core()
+
+    def serve(model: Any, _: int, callback: Any = None, **options: Any) -> None:
+        options["reset_num_timesteps"] = False
+        while connection.recv():
+            connection.send(seconds(learn, model, ROUND_STEPS, callback, **options))
+        raise SystemExit
+
+    def own_loss(model: Any, *args: Any) -> Any:  # the same loss, but the fused path cannot know that
+        return package.DoubleDQN._loss(model, *args)
+
+    algorithm = {
+        OWN_LOSS: type("OwnLoss", (package.DoubleDQN,), {"_loss": own_loss}),
+        "`Rainbow`": package.Rainbow,
+        STOCK: DQN,
+    }.get(name, package.DoubleDQN)
+    learn = algorithm.learn
+    if name != ZOO:
+        serve(algorithm("MlpPolicy", "Banana-v0", target_update_interval=4 if name == STOCK else None, **SHARED), 0)
+    with tempfile.TemporaryDirectory() as folder, patch.object(algorithm, "learn", serve), redirect_stdout(None):
+        sys.argv = ["train", "--algo", "ddqn", "--env", "Banana-v0", "--seed", "1", "-f", folder]
+        sys.argv += ["--num-threads", "1", "-params", "exploration_initial_eps:0.01"]
+        import_module("rl_zoo3.train").train()
 
 
-def process_in(checkout: str | None) -> ProcessPoolExecutor:
-    """A process that has imported the package of another checkout, or else our own."""
-    with patch.object(sys, "path", [*filter(None, [checkout]), *sys.path]):
-        process = fresh_process()
-        in_process(process, int)  # which starts it
-    return process
+@contextmanager
+def contender(name: str, checkout: str | None) -> Iterator[Callable[[], float]]:
+    """Gives a function that times one round."""
+    context = get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=contend, args=(theirs, name, checkout), daemon=True)
+    process.start()
+    theirs.close()  # so that its death is an error here, and no endless wait
+
+    def timer() -> float:
+        ours.send(True)
+        return ours.recv()
+
+    timer()  # everything compiles
+    yield timer
+    ours.send(False)
+    process.join()
 
 
 def learn(args: argparse.Namespace) -> None:
-    others = [(name, args.against) for name in CONTENDERS if args.against and "`DQN`" not in name]
+    names = [name for name in CONTENDERS if args.only in name]
+    entries = [(name, checkout) for name in names for checkout in dict.fromkeys([None, args.against])]
     with ExitStack() as stack:
-        timers = {
-            (name, checkout): partial(in_process, stack.enter_context(process_in(checkout)), learning_round, name)
-            for name, checkout in sorted([*((name, "") for name in CONTENDERS), *others])
-        }
-        times = take_turns(timers, args.rounds)
+        times = take_turns({x: stack.enter_context(contender(*x)) for x in [*entries, (STOCK, None)]}, args.rounds)
     print_table(
-        ["`learn()` on one core", "Steps a second", "Times as fast as SB3", "Times as fast as the other checkout"],
+        ["`learn()` on Banana", "Steps a second", "Times as fast as SB3", "Times as fast as the other checkout"],
         [
             [
                 name,
-                f"{ROUND_STEPS / median(own := times[name, '']):,.0f}",
-                f"{median(times[STOCK, ''] / own):.2f}",
-                f"{median(times[name, args.against] / own):.2f}" if (name, args.against) in others else "",
+                f"{ROUND_STEPS / median(own := times[name, None]):,.0f}",
+                f"{median(times[STOCK, None] / own):.1f}",
+                f"{median(times[name, args.against] / own):.2f}" if args.against and name != STOCK else "",
             ]
-            for name in CONTENDERS
+            for name in (*names, STOCK)
         ],
     )
 
 
-def observations(args: argparse.Namespace) -> None:
-    rows = []
-    with fresh_process() as process:
-        for space in SPACES:
-            timers = {
-                name: partial(in_process, process, learning_round, name, space) for name in ("`DoubleDQN`", STOCK)
-            }
-            own, stock = take_turns(timers, args.rounds // 2).values()
-            rows.append([space, f"{ROUND_STEPS / median(own):,.0f}", f"{median(stock / own):.2f}"])
-    print_table(["Observation", "Steps a second", "Times as fast as SB3"], rows)
+class Noise(gym.Env):
+    """Random flags, of which a given share is set."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, shape: tuple[int, ...], share: float) -> None:
+        self.observation_space, self.shape, self.share = spaces.Box(0, 1, shape), shape, share
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action: Any) -> Any:
+        flags = self.np_random.random(self.shape) < self.share
+        return flags.astype(np.float32), self.np_random.random(), False, False, {}
 
 
-def env(_: argparse.Namespace) -> None:
+class Extractor(BaseFeaturesExtractor):
+    def __init__(self, space: spaces.Box, make_layers: Callable[[], list[nn.Module]]) -> None:
+        layers = nn.Sequential(*make_layers())
+        super().__init__(space, layers(th.zeros(1, *space.shape)).shape[1])
+        self.layers = layers
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return self.layers(observations)
+
+
+# The task, the first layers, and the activation of the hidden layer of 128 units that follows them.
+NETWORKS: dict[str, tuple[Noise, Callable[[], list[nn.Module]], type]] = {
+    "37 inputs, 128 x 128, ReLU": (Noise((37,), 0.5), lambda: [nn.Linear(37, 128), nn.ReLU()], nn.ReLU),
+    "The same with Tanh": (Noise((37,), 0.5), lambda: [nn.Linear(37, 128), nn.Tanh()], nn.Tanh),
+    "The same with LayerNorm": (Noise((37,), 0.5), lambda: [nn.Linear(37, 128), nn.LayerNorm(128), nn.ReLU()], nn.ReLU),
+    "4 planes of 8 x 8, 16 filters of 3 x 3, 128 units": (
+        Noise((4, 8, 8), 0.05),
+        lambda: [nn.Conv2d(4, 16, 3, padding="same"), nn.ReLU(), nn.Flatten()],
+        nn.ReLU,
+    ),
+}
+
+
+def layers(args: argparse.Namespace) -> None:
+    use_one_core()
+    rows, algorithm, updates = [], import_module("sb3_banana").DoubleDQN, 50
+    for name, (task, make_layers, activation) in NETWORKS.items():
+        network = {"features_extractor_class": Extractor, "features_extractor_kwargs": {"make_layers": make_layers}}
+        settings = SHARED | {"policy_kwargs": {"net_arch": [128], "activation_fn": activation, **network}}
+        models = [algorithm("MlpPolicy", task, fused=fused, **settings).learn(400) for fused in (True, False)]
+        timers = {model: partial(seconds, model.train, updates, model.batch_size) for model in models}
+        fused, in_torch = take_turns(timers, args.rounds).values()
+        microseconds = (f"{median(own) / updates * 1e6:,.0f}" for own in (fused, in_torch))
+        rows.append([name, *microseconds, f"{median(in_torch / fused):.1f}"])
+    print_table(["A gradient step on 64 transitions", "Compiled, µs", "In torch, µs", "Times as fast"], rows)
+
+
+def env(args: argparse.Namespace) -> None:
+    import_module("sb3_banana")
     names = ("Banana-v0", "BananaMemory-v0", "CartPole-v1")
-    times = take_turns({name: partial(step_seconds, name, 10 * EPISODE_STEPS) for name in names}, ROUNDS)
+    times = take_turns({name: partial(step_seconds, name, ROUND_STEPS) for name in names}, args.rounds)
     print_table(
         ["`gym.make`", "Steps a second", "Times CartPole's"],
         [
@@ -192,94 +195,19 @@ def env(_: argparse.Namespace) -> None:
     )
 
 
-def zoo_runs(count: int, *arguments: str) -> tuple[float, list[np.ndarray]]:
-    """Run Zoo ``count`` times at once. Returns the time taken, and for each run the times when its episodes ended."""
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        commands = [[*ZOO, "-f", f"{folder}/{index}", *arguments] for index in range(count)]
-        processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
-        if any([process.wait() for process in processes]):  # noqa: C419 (wait for all)
-            raise RuntimeError("A Zoo run failed.")
-        taken = time.perf_counter() - start
-        files = Path(folder).rglob("*monitor.csv")
-        return taken, [np.loadtxt(file, delimiter=",", skiprows=2, usecols=2) for file in files]
-
-
-def command(_: argparse.Namespace) -> None:
-    times = [zoo_runs(1)[0] for _ in range(REPEATS)]
-    print(f"The whole Zoo command, {REPEATS} times: {', '.join(f'{taken:.0f} s' for taken in times)}")
-
-
-def slowest_zoo_run(count: int) -> float:
-    return float(max(ends[-1] - ends[10] for ends in zoo_runs(count, "-n", "60000")[1]))
-
-
-def slowest_cartpole(count: int) -> float:
-    with ProcessPoolExecutor(count, mp_context=get_context("spawn")) as processes:
-        return max(processes.map(step_seconds, ["CartPole-v1"] * count, [300_000] * count))
-
-
-def pair(_: argparse.Namespace) -> None:
-    """A cloud's two cores often share hardware. The control has one thread, so what it loses is the machine's doing."""
-    jobs = {"A Zoo run, default flags": slowest_zoo_run, "Control: stepping `CartPole-v1`": slowest_cartpole}
-    times = take_turns({(name, count): partial(job, count) for name, job in jobs.items() for count in (1, 2)}, rounds=9)
-    shares = {name: times[name, 1] / times[name, 2] for name in jobs}
-    print_table(
-        ["The slower of two at once", "Share of the speed of one alone", "Range"],
-        [[name, f"{median(own):.0%}", f"{min(own):.0%} to {max(own):.0%}"] for name, own in shares.items()],
-    )
-
-
-def first_steps() -> float:
-    """The time that compiled code adds to a run: importing Numba, and compiling or loading all that training calls."""
-    DQN("MlpPolicy", "CartPole-v1", learning_starts=0).learn(8)  # what any SB3 run loads on first use
-    return seconds(lambda: sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0").learn(100))
-
-
-def compiling(_: argparse.Namespace) -> None:
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
-        first = in_fresh_process(first_steps)
-        later = median(in_fresh_process(first_steps) for _ in range(REPEATS))
-    print(f"Compiling takes {first:.1f} s in a first run. Loading the result takes {later:.1f} s in later runs.")
-
-
-def long_run(_: argparse.Namespace) -> None:
-    """One seed at three ages: episode 1,000, the last 100 episodes of a full run, and those of ten times that."""
-    models = {age: sb3_banana.DoubleDQN("MlpPolicy", "Banana-v0", seed=1) for age in (1000, 1900, 19_900)}
-    growth = {}
-    for age, model in models.items():
-        model.set_random_seed(1)  # the models share the global generators
-        model.learn(1000 * EPISODE_STEPS)  # which fills the buffer
-        before = psutil.Process().memory_info().rss
-        model.learn((age - 1000) * EPISODE_STEPS, reset_num_timesteps=False)
-        growth[age] = psutil.Process().memory_info().rss - before
-    steps = 4 * EPISODE_STEPS
-    timers = {age: partial(seconds, model.learn, steps, reset_num_timesteps=False) for age, model in models.items()}
-    times = take_turns(timers, rounds=25)
-    print_table(
-        ["100 episodes from", "µs a step", "Times the first's", "Memory gained since episode 1,000"],
-        [
-            [
-                f"{age:,}",
-                f"{median(own) / steps * 1e6:.1f}",
-                f"{median(own / times[1000]):.2f}",
-                f"{growth[age] / 1e6:.1f} MB",
-            ]
-            for age, own in times.items()
-        ],
-    )
-
-
-PARTS = {part.__name__: part for part in (learn, observations, env, command, pair, compiling, long_run)}
+PARTS = {part.__name__: part for part in (learn, layers, env)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--against", metavar="CHECKOUT", help="time the package in this folder too, in `learn`")
+    parser.add_argument("--only", default="", metavar="TEXT", help="leave out the rows of `learn` without this text")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     args = parser.parse_args()
-    print(describe_machine(*(("sbx-rl", "jax") if find_spec("sbx") else ())))
+    if args.against and not Path(args.against, "sb3_banana").is_dir():  # or else our own package would stand in
+        parser.error(f"{args.against} has no folder sb3_banana")
+    print(describe_machine())
     run_parts(PARTS, args.parts, args)
 
 
