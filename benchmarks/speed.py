@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from importlib import import_module
+from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -62,7 +63,7 @@ def use_one_core() -> None:
 
 
 def contend(connection: Any, name: str, checkout: str | None) -> None:
-    """In a new process: import the package from ``checkout``, and time a round of learning whenever one is asked for."""
+    """In a new process: import the package from ``checkout``, and time a round of learning on each request."""
     sys.path[:0] = [checkout] if checkout else []
     package = import_module("sb3_banana")
     use_one_core()
@@ -83,8 +84,9 @@ def contend(connection: Any, name: str, checkout: str | None) -> None:
     }.get(name, package.DoubleDQN)
     learn = algorithm.learn
     if name != ZOO:
-        serve(algorithm("MlpPolicy", "Banana-v0", target_update_interval=4 if name == STOCK else None, **SHARED), 0)
-    with tempfile.TemporaryDirectory() as folder, patch.object(algorithm, "learn", serve), redirect_stdout(None):
+        interval = 4 if name == STOCK else None
+        serve(algorithm("MlpPolicy", gym.make("Banana-v0"), target_update_interval=interval, **SHARED), 0)
+    with tempfile.TemporaryDirectory() as folder, patch.object(algorithm, "learn", serve), redirect_stdout(StringIO()):
         sys.argv = ["train", "--algo", "ddqn", "--env", "Banana-v0", "--seed", "1", "-f", folder]
         sys.argv += ["--num-threads", "1", "-params", "exploration_initial_eps:0.01"]
         import_module("rl_zoo3.train").train()

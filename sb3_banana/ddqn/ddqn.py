@@ -177,7 +177,7 @@ class DoubleDQN(DQN):
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
         self._engine.refresh_for_acting()
-        continue_training = True
+        continue_training, is_watched = True, not preparing.is_placeholder(callback)
         while continue_training and not run.is_update_due(train_freq, self.num_timesteps):
             # 1. Choose an action for each environment. Meanwhile, predict() uses the online network.
             self._is_exploring = True
@@ -196,9 +196,10 @@ class DoubleDQN(DQN):
                 preparing.check_masks(self, new_obs, ended)
 
             # 3. Tell the callbacks. If one asks to stop, this step is still finished, so that nothing is lost.
-            num_collected_steps, num_collected_episodes = run.steps + 1, run.episodes
-            callback.update_locals(locals())
-            continue_training = callback.on_step()
+            if is_watched:
+                num_collected_steps, num_collected_episodes = run.steps + 1, run.episodes
+                callback.update_locals(locals())
+                continue_training = callback.on_step()
 
             # 4. Store the transition. What follows a random action says nothing of the greedy policy's return.
             self._update_info_buffer(infos, dones)
@@ -238,13 +239,11 @@ class DoubleDQN(DQN):
     def _store_transition(
         self, replay_buffer: ReplayBuffer, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
-        store, transition = super()._store_transition, (buffer_action, new_obs, reward, dones, infos)
-        replay.store(self, store, replay_buffer, *transition)
+        replay.store(self, super()._store_transition, replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
         self._epsilon.follow_schedule(self.lifetime_steps, self._run.length, self._current_progress_remaining)
-        self.logger.record("rollout/exploration_rate", self._epsilon.value)
         self._n_calls += 1
         interval = self.target_update_interval
         if interval is not None and self._n_calls % max(interval // self.n_envs, 1) == 0:
@@ -451,6 +450,7 @@ class DoubleDQN(DQN):
         return finite.check_loss(loss, self.num_timesteps)
 
     def dump_logs(self) -> None:
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
         if self.solved_episode is not None:
             self.logger.record("rollout/solved_episode", self.solved_episode)
         super().dump_logs()

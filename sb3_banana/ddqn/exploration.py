@@ -111,7 +111,7 @@ class RandomActions:
     def __init__(self) -> None:
         self.holds: dict[int, list[int]] = {}  # for an environment's index: the action, and the steps that are left
         self.dithering: set[int] = set()  # the environments whose present episode has no holds
-        self.strayed: list[int] = []  # those whose latest action was not the greedy one
+        self.strayed: list[int] = []  # those whose latest action was exploration's choice
 
     def explore(
         self,
@@ -141,8 +141,7 @@ class RandomActions:
                     draw(mask),
                     1 if longest == 1 or index in self.dithering else min(np.random.zipf(2), longest),
                 )
-            if epsilon is None or action != actions.flat[index]:
-                self.strayed.append(index)
+            self.strayed.append(index)
             actions.flat[index] = action
             if left > 1:
                 self.holds[index] = [action, left - 1]

@@ -15,7 +15,7 @@ class NotFiniteError(ValueError):
 def is_finite(values: Any) -> bool:
     if isinstance(values, dict):
         return all(map(is_finite, values.values()))
-    return values is None or b"\0" not in np.isfinite(values).tobytes()  # several times as fast as all()
+    return values is None or 0 not in np.isfinite(values).tobytes()  # several times as fast as all()
 
 
 def check_loss(loss: float, step: int) -> float:

@@ -29,8 +29,9 @@ class MlpPolicy(DQNPolicy):
         equip(self, *equipment)
 
     def set_training_mode(self, mode: bool) -> None:
-        if self.training != mode or self.q_net.training != mode:
-            _set_mode(self.q_net, mode)
+        network: Any = self._modules["q_net"]
+        if self.training != mode or network.training != mode:
+            _set_mode(network, mode)
             vars(self)["training"] = mode
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -43,8 +44,9 @@ def _set_mode(module: th.nn.Module, mode: bool) -> None:
         module.train(mode)
         return
     vars(module)["training"] = mode
-    for child in module.children():
-        _set_mode(child, mode)
+    for child in module._modules.values():
+        if child is not None:
+            _set_mode(child, mode)
 
 
 class BoardsExtractor(CombinedExtractor):

@@ -19,6 +19,7 @@ from sb3_banana.ddqn.exploration import EpsilonSettings, RandomActions
 from sb3_banana.ddqn.policies import equip
 from sb3_banana.ddqn.replay import end_episodes
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, refill_steps
+from sb3_banana.fused.engine import Onlookers
 from sb3_banana.recipe.boards import PlanesExtractor, find_board
 from sb3_banana.recipe.mirror import find_mirror
 from sb3_banana.solving import SolveTracker
@@ -119,7 +120,8 @@ def prepare_updates(model: "DoubleDQN") -> None:
         model._logger = configure_logger(model.verbose)
         model._apply_weight_decay()
     model._reviews.hold_when_due(model)
-    model.policy.set_training_mode(True)
+    if not model._engine.is_fresh:  # or else all runs compiled, where the mode means nothing
+        model.policy.set_training_mode(True)
     model._update_learning_rate(model.policy.optimizer)
 
 
@@ -160,6 +162,11 @@ def follow_settings(model: "DoubleDQN") -> None:
         buffers.set_returns(model.replay_buffer, buffer_spec(model))
 
 
+def is_placeholder(callback: BaseCallback) -> bool:
+    """Whether this is what SB3 makes when it is given no callback."""
+    return type(callback) is ConvertCallback and callback.callback is None
+
+
 @contextmanager
 def running(model: "DoubleDQN", callback: MaybeCallback, n_steps: int, has_bar: bool) -> Iterator[Any]:
     """Around one call of ``learn``. It gives the callbacks, with any progress bar of the model's among them."""
@@ -169,8 +176,9 @@ def running(model: "DoubleDQN", callback: MaybeCallback, n_steps: int, has_bar: 
     if bar is not None:
         given = callback if isinstance(callback, list) else [callback] if callback else []
         callbacks = [*(each if isinstance(each, BaseCallback) else ConvertCallback(each) for each in given), bar]
+    may_meddle = callback is not None and not isinstance(callback, Onlookers)
     try:
-        with model._engine.running(model, has_callbacks=callback is not None), closing(bar) if bar else nullcontext():
+        with model._engine.running(model, has_callbacks=may_meddle), closing(bar) if bar else nullcontext():
             yield callbacks
     except finite.NotFiniteError:
         model._last_obs = None  # so that the next call starts a new episode

@@ -80,24 +80,22 @@ def store(
         buffer.timeouts[buffer.pos] = 0
     if True in dones.tolist() or model._vec_normalize_env is not None or sb3_store.__func__ is not SB3_STORE:
         sb3_store(buffer, action, new_obs, reward, dones, infos)
-    else:
-        model._last_original_obs, model._last_obs = model._last_obs, new_obs
-        add_mid_episode(buffer, model._last_original_obs, new_obs, action, reward, dones, infos)
-
-
-def add_mid_episode(
-    buffer: ReplayBuffer, obs: Any, next_obs: Any, action: Any, reward: Any, dones: Any, infos: Any
-) -> None:
-    """``buffer.add`` while no episode has ended. SB3's own is slow, as it copies every value twice."""
+        return
+    obs: Any = model._last_obs
+    model._last_original_obs, model._last_obs, row = obs, new_obs, buffer.pos
     is_plain = getattr(buffer.add, "__func__", None) is SB3_ADD and not buffer.optimize_memory_usage
     if not is_plain or obs.ndim == 1:  # that of a Discrete space
-        next_obs = dict(next_obs) if isinstance(next_obs, dict) else next_obs  # add() reshapes a Dict's parts in place
-        buffer.add(obs, next_obs, action, reward, dones, infos)
+        new_obs = dict(new_obs) if isinstance(new_obs, dict) else new_obs  # add() reshapes a Dict's parts in place
+        buffer.add(obs, new_obs, action, reward, dones, infos)
         return
-    row = buffer.pos
-    buffer.observations[row], buffer.next_observations[row] = obs, next_obs
-    buffer.actions[row], buffer.rewards[row] = action.reshape(-1, 1), reward
-    buffer.dones[row] = buffer.timeouts[row] = 0
+    # SB3's add() would copy every value twice.
+    buffer.observations[row], buffer.next_observations[row] = obs, new_obs
+    if len(dones) == 1:  # NumPy stores a number in a third of the time that it needs for an array
+        buffer.actions[row, 0, 0], buffer.rewards[row, 0] = action.item(), reward.item()
+        buffer.dones[row, 0] = buffer.timeouts[row, 0] = 0.0
+    else:
+        buffer.actions[row], buffer.rewards[row] = action.reshape(-1, 1), reward
+        buffer.dones[row] = buffer.timeouts[row] = 0
     buffer.pos = (row + 1) % buffer.buffer_size
     buffer.full = buffer.full or buffer.pos == 0
 

@@ -37,9 +37,14 @@ class Edited(str):
 def twinned(method: Method) -> Method:
     """Let a compiled twin run in place of ``method`` while neither it nor anything that it calls has been changed."""
 
+    is_acting = method.__name__ == "_greedy_actions"  # for which the rollout loop refreshes, and only once
+
     @wraps(method)
     def twin_or_method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        twin = self._engine.twin_of(method)
+        engine = self._engine
+        if not is_acting:
+            engine.refresh()
+        twin = engine.compiled and engine.compiled.twins.get(method)
         return method(self, *args, **kwargs) if twin is None else twin(*args, **kwargs)
 
     return cast(Method, twin_or_method)

@@ -1,7 +1,7 @@
 """Chooses between a model's methods and their twins, and chooses again whenever the model has changed."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -23,6 +23,10 @@ RARE_CHECKS = 50
 _thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 
 
+class Onlookers(list):
+    """A list of callbacks that are known to leave the model as it is, so that it need not be checked as often."""
+
+
 class Engine:
     """The fused path of one model. ``path`` says in words which parts it ran last, and why not the others.
 
@@ -39,12 +43,6 @@ class Engine:
 
     def __reduce__(self) -> tuple:
         return _engine_for, (self.model,)  # a copy of the model has other tensors, so no address may go with it
-
-    def twin_of(self, method: Callable[..., Any]) -> Callable[..., Any] | None:
-        """What is to run in place of a ``@twinned`` method, if anything."""
-        if method.__name__ != "_greedy_actions":  # for which the rollout loop refreshes, and only once
-            self.refresh()
-        return None if self.compiled is None else self.compiled.twins.get(method)
 
     def refresh(self) -> None:
         """Judge the model again if a part of it has been swapped or patched."""

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import cache
 from importlib import import_module
-from itertools import product
+from itertools import chain, product
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -128,7 +129,8 @@ class _Inspection:
         yield from (f"the device is {device}" for device in devices if device.type != "cpu" and not any_device)
 
     def by_part(self) -> dict[str, str]:
-        code = {part: next(self.altered(part), None) for part in PARTS}
+        altered = cache(lambda entry: next(filter(None, self.altered(entry)), None))  # parts share many entries
+        code = {part: next(filter(None, map(altered, self.twins.replace[part])), None) for part in PARTS}
         network, gradients = next(self.network(), None), next(self.gradients(), None)
         found = {
             ACTING: code[ACTING] or network,
@@ -139,18 +141,17 @@ class _Inspection:
         found[SAMPLING] = found[LOSS] or next(self.buffer(), None) or code[SAMPLING]  # it serves the compiled loss only
         return {part: reason for part in PARTS if (reason := found[part])}
 
-    def altered(self, part: str) -> Iterator[str]:
-        for entry in self.twins.replace[part]:
-            if isinstance(entry, ModuleType):
-                self.modules.add(entry)
-                yield from filter(None, [SEALS[entry].alteration()])
-                continue
-            for owner, name in functions_of(self.model, entry):
-                places = [owner] if isinstance(owner, ModuleType) else [type(owner), *holders(type(owner), name)]
-                self.lookups += [(owner, "__class__"), *((place, name) for place in places if hasattr(place, name))]
-                self.modules |= {SEALS[place].module for place in places if place in SEALS}
-                self.growing.append(vars(owner))
-                yield from filter(None, [alteration(owner, name)])
+    def altered(self, entry: ModuleType | str) -> Iterator[str | None]:
+        if isinstance(entry, ModuleType):
+            self.modules.add(entry)
+            yield SEALS[entry].alteration()
+            return
+        for owner, name in functions_of(self.model, entry):
+            places = [owner] if isinstance(owner, ModuleType) else [type(owner), *holders(type(owner), name)]
+            self.lookups += [(owner, "__class__"), *((place, name) for place in places if hasattr(place, name))]
+            self.modules |= {SEALS[place].module for place in places if place in SEALS}
+            self.growing.append(vars(owner))
+            yield alteration(owner, name)
 
     def has_hooks(self, tables: list[dict]) -> bool:
         self.growing += tables
@@ -223,13 +224,13 @@ class _Inspection:
 
 def functions_of(model: Learner, entry: str) -> Iterator[tuple[Any, str]]:
     """For an entry of ``Twins.replace``: the modules and objects that hold the functions, and their names."""
-    objects = {
+    objects: dict[str, Any] = {
         "model": [model],
         "policy": [model.policy],
         "buffer": [model.replay_buffer],
         "reviews": [model._reviews],
         "optimizer": [model.policy.optimizer],
-        "layer": [*model.q_net.modules(), *model.q_net_target.modules()],
+        "layer": chain(model.q_net.modules(), model.q_net_target.modules()),
     }
     home, names = entry.split(":")
     for owner, name in product(objects.get(home) or [import_module(home)], names.split()):

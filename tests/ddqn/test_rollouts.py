@@ -1,5 +1,7 @@
 """The rollout loop, against that of SB3's own DQN."""
 
+import cProfile
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -149,3 +151,23 @@ def test_hindsight_replay_gets_an_environment_that_is_set_after_loading(tmp_path
     model = DoubleDQN.load(tmp_path / "model")
     model.set_env(env)
     assert model.learn(80)._n_updates == 4
+
+
+def python_calls_per_step(model, callback):
+    """Those in the middle of a run, whether of ours, SB3's or the task's."""
+    calls = []
+    for steps in (300, 900):  # the difference leaves out what a call of learn() needs to begin
+        profile = cProfile.Profile()
+        profile.runcall(model.learn, steps, callback, reset_num_timesteps=False)
+        calls.append(sum(entry.callcount for entry in profile.getstats() if not isinstance(entry.code, str)))
+    return (calls[1] - calls[0]) / 600
+
+
+@pytest.mark.parametrize(
+    ("cls", "callback", "most"), [(DoubleDQN, None, 57), (DoubleDQN, lambda *_: True, 63), (Rainbow, None, 81)]
+)
+def test_a_step_makes_few_python_calls(cls, callback, most):
+    """Most of a step's time goes to these calls. If you need more of them, see what benchmarks/speed.py says."""
+    model = cls("MlpPolicy", gym.make("Banana-v0"), seed=0, exploration_initial_eps=0.01).learn(300)
+    assert most / 2 < python_calls_per_step(model, callback) <= most
+    assert model._engine.path == "fused"

@@ -24,7 +24,7 @@ CONVOLUTION = {
 WATCHED = ("sb3_banana.", "stable_baselines3.", "torch.nn.functional")
 # The twins call these too, or they compute nothing. What they call is not traced.
 SHARED = {
-    "twin_of",
+    "refresh",
     "_draw_by_priority",
     "_update_priorities",
     "size",
