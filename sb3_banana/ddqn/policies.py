@@ -1,5 +1,6 @@
 """The default policies, and helpers for policies of any kind."""
 
+import inspect
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -69,6 +70,12 @@ class MultiInputPolicy(MlpPolicy, dqn.MultiInputPolicy):
 
 ALIASES: dict[str, Any] = {"MlpPolicy": MlpPolicy, "MultiInputPolicy": MultiInputPolicy}
 PLAIN = (*ALIASES, *ALIASES.values(), DQNPolicy, dqn.MultiInputPolicy)  # those that get our default net_arch
+
+
+def cannot_read(policy: type, space: spaces.Space) -> bool:
+    """Whether this is a policy for vectors, with SB3's default extractor, and the observations are dictionaries."""
+    constructor = inspect.getattr_static(policy, "__init__")
+    return isinstance(space, spaces.Dict) and constructor in (DQNPolicy.__init__, MlpPolicy.__init__)
 
 
 def is_picture(space: Any) -> bool:

@@ -16,7 +16,7 @@ from stable_baselines3.her import HerReplayBuffer
 from sb3_banana.checks import refuse
 from sb3_banana.ddqn import buffers, finite, settings
 from sb3_banana.ddqn.exploration import EpsilonSettings, RandomActions
-from sb3_banana.ddqn.policies import equip
+from sb3_banana.ddqn.policies import BoardsExtractor, cannot_read, equip
 from sb3_banana.ddqn.replay import end_episodes
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, refill_steps
 from sb3_banana.fused.engine import Onlookers
@@ -60,11 +60,13 @@ def build(model: "DoubleDQN") -> None:
 
 
 def make_policy(model: "DoubleDQN", **more: Any) -> Any:
-    """A network that the user has shaped is left as it is. Ours reads any board as planes, if ``planes`` is on."""
+    """A features extractor that the user has chosen is left as it is."""
     is_ours = model.policy_class in (model.policy_aliases["MlpPolicy"], model.policy_aliases["MultiInputPolicy"])
     has_extractor = any(name.startswith("features_extractor") for name in model.policy_kwargs)
     if model.planes and is_ours and not has_extractor and find_board(model.observation_space):
         more["features_extractor_class"] = PlanesExtractor
+    elif not has_extractor and cannot_read(model.policy_class, model.observation_space):
+        more["features_extractor_class"] = BoardsExtractor
     keywords = model.policy_kwargs | more
     return model.policy_class(model.observation_space, model._actions.joint, model.lr_schedule, **keywords)
 

@@ -33,6 +33,7 @@ from sb3_banana.entries.builder import (
 )
 from sb3_banana.entries.parsing import Entry, parse_switches, parse_values, with_objects
 from sb3_banana.entries.progress import Progress
+from sb3_banana.fused.engine import Onlookers
 from sb3_banana.spaces.vec_env import LeanVecEnv
 from sb3_banana.storage.layers import READABLE, wrap_as_declared
 from sb3_banana.storage.secrets import masked
@@ -135,6 +136,7 @@ class Manager(exp_manager.ExperimentManager):
         sys.orig_argv[:] = masked(sys.orig_argv)  # Zoo copies it into command.txt and into a study
         settings, entry = self.read_hyperparameters()
         self._hyperparams, _, self.callbacks, _ = self._preprocess_hyperparams(settings)
+        self.callbacks = self.callbacks or Onlookers()  # the user has given none, and ours only watch
         for name, value in self._hyperparams.items():
             if isinstance(value, SimpleLinearSchedule):  # which falls below 0 where the last rollout overshoots
                 self._hyperparams[name] = LinearSchedule(value.initial_value, 0.0, 1.0)

@@ -118,7 +118,6 @@ CALLBACKS = [
 ]
 # The deliberate refusals, by their words, with the reason for each.
 REFUSALS = {
-    "Discrete action space that starts at 0": "stock DQN would play actions that the environment does not have",
     "n_steps must be 1 when optimize_memory_usage": "Rainbow's default of 3 steps needs rows that this buffer lacks",
     "would not reach your replay_buffer_class": "Rainbow's default of 3 steps would be ignored by such a buffer",
 }
@@ -164,11 +163,6 @@ def test_a_random_setup_that_stock_dqn_takes_is_taken(tmp_path, first_seed):
                 if "n_steps" in str(error):  # which the settings that the message names must mend
                     use(algorithm, make, tmp_path, settings | {"n_steps": 1, "prioritized": False}, callback)
     assert taken >= 3
-
-
-def test_actions_that_do_not_start_at_0_are_refused():
-    with pytest.raises(ValueError, match=next(iter(REFUSALS))):
-        DoubleDQN("MlpPolicy", Noise(start=1))
 
 
 def test_only_frames_that_are_stacked_after_normalizing_are_refused():

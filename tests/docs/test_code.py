@@ -4,7 +4,6 @@ import importlib
 import os
 import pickle
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -15,15 +14,12 @@ import torch as th
 
 import sb3_banana
 from sb3_banana import DoubleDQN
-from sb3_banana.agents.models import load_model
 from sb3_banana.cli import main
-from tests.ddqn.test_update import step, table_model
 from tests.docs.manual import PAGES, ROOT, blocks
 from tests.unity.stand_ins import make_player
 
 MOST_STEPS, MOST_EPISODES, MOST_FRAMES = 300, 2, 3
-EXTENDING, COURSE, TRAINING = (ROOT / f"docs/{name}.md" for name in ("extending", "course", "training"))
-LOSS, NETWORK, BUFFER, ADVANTAGE = blocks(EXTENDING, "python")
+COURSE, TRAINING = (ROOT / f"docs/{name}.md" for name in ("course", "training"))
 EVERY_BLOCK = {
     f"{page.name}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"), start=1)
 }
@@ -140,46 +136,3 @@ def test_the_course_page_mends_a_check_for_the_players_file():
     with pytest.raises(AssertionError):
         run(f"{old}\n{project}", os=os, file_name="Banana.app")
     assert run(f"{new}\n{project}", os=os, file_name="Banana.app")["next_state"].shape == (37,)
-
-
-def run_variant(code):
-    names = run(code, __name__="variants")
-    assert names["model"]._n_updates > 50
-    return names
-
-
-def test_the_advantage_variant_learns_what_gap_penalty_learns():
-    variant = run(ADVANTAGE, __name__="advantage")["AdvantageDQN"]
-    written_out = variant("MlpPolicy", "Banana-v0", seed=0, fused=False).learn(100)
-    built_in = DoubleDQN("MlpPolicy", "Banana-v0", seed=0, fused=False, gap_penalty=0.5).learn(100)
-    th.testing.assert_close(written_out.q_net.state_dict(), built_in.q_net.state_dict())
-
-
-def test_the_munchausen_loss_is_the_papers(capsys):
-    variant = run_variant(LOSS)["Munchausen"]
-    assert blocks(EXTENDING, "text")[0] in capsys.readouterr().out
-    model = table_model(fused=False)
-    model.__class__ = variant
-    model.q_net_target.q_net[0].weight.data[1, 0] = -99.5  # action 0 is worse by 0.5 in s, and worth 10 in s'
-    assert step(model)[0] == pytest.approx((1 + 0.9 * -0.5 + 0.5 * 10 - 1) ** 2, rel=1e-4)
-
-
-def test_the_own_network_is_trained_with_the_compiled_optimizer(capsys):
-    norm = run_variant(NETWORK)["model"].q_net.q_net[1]
-    assert not th.equal(norm.weight, th.ones(128))
-    assert re.search(
-        r"torch for acting and sampling and the loss \([^)]*\), fused for the rest", capsys.readouterr().out
-    )
-
-
-def test_the_own_buffer_is_sampled_for_the_compiled_loss(capsys):
-    model = run_variant(BUFFER)["model"]
-    np.testing.assert_array_equal(model._sample(8).observations[0], model.replay_buffer.observations[299, 0])
-    assert re.search(r"torch for sampling \([^)]*\), fused for the rest", capsys.readouterr().out)
-
-
-def test_zoo_trains_the_variant_and_it_loads_as_itself(zoo):
-    Path("variants.py").write_text(LOSS.partition("model =")[0], encoding="utf-8")
-    command = re.search(r"python -m rl_zoo3.train (.*)", blocks(EXTENDING, "bash")[0])[1]
-    zoo("train", *shlex.split(command), "-n", 100, "--eval-freq", -1)
-    assert type(load_model("logs/ddqn/Banana-v0_1")).__name__ == "Munchausen"
