@@ -212,7 +212,7 @@ def begin_run(model: "DoubleDQN", total_timesteps: int, reset_num_timesteps: boo
     if reset_num_timesteps or model.num_timesteps == 0:
         run.begin(total_timesteps, model.num_timesteps)
         model.num_timesteps, model._solving = 0, SolveTracker()
-    else:  # a call finishes its last rollout, and the steps that this took count toward the next call
+    elif model._last_obs is not None:  # the steps by which a call has overshot count toward one that goes straight on
         total_timesteps -= max(model.num_timesteps - model._total_timesteps, 0) * bool(model._total_timesteps)
     model._solving.threshold = facts.reward_threshold
     model._epsilon.begin_run(life, resets_steps=reset_num_timesteps)

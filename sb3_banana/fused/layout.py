@@ -20,7 +20,7 @@ from sb3_banana.fused import kernels
 from sb3_banana.fused.encoding import parts_of
 
 ILLEGAL = -1e30  # the Q-value of an action that a mask rules out
-LARGEST_BOARD, MOST_FILTERS = 19 * 19, 64  # torch's convolution is faster beyond these
+LARGEST_BOARD, MOST_KERNELS = 19 * 19, 32 * 32  # cells, and planes times filters. Beyond these, torch is faster.
 CALLS_ONLY = re.compile(
     r"RESUME|NOP|PUSH_NULL|(LOAD|STORE)_FAST.*|LOAD_(METHOD|ATTR)|PRECALL|CALL(_METHOD)?|RETURN_VALUE"
 )
@@ -178,7 +178,7 @@ class _Reader:
         padding = [(size - 1) // 2 * is_same for size in kernel] if isinstance(module.padding, str) else module.padding
         out = shape[1:] if is_same else tuple(np.add(shape[1:], 1) + np.multiply(padding, 2) - kernel)
         _require((module.stride, module.dilation, module.padding_mode) == ((1, 1), (1, 1), "zeros"), module)
-        _require(min(out) > 0 and math.prod(shape[1:]) <= LARGEST_BOARD and filters <= MOST_FILTERS, module)
+        _require(min(out) > 0 and math.prod(shape[1:]) <= LARGEST_BOARD and shape[0] * filters <= MOST_KERNELS, module)
         weights = self.claim([module.weight, module.bias], (filters, shape[0], *kernel), (filters,))
         geometry = {"boards": shape[1:] + out, "kernel": (*kernel, *padding)}
         return self.append(kernels.CONVOLUTION, source, (filters, *out), **geometry, **weights)

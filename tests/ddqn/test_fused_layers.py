@@ -104,6 +104,7 @@ def test_both_paths_give_a_random_stack_of_layers_the_same_actions_and_gradient(
         lambda: [nn.Conv2d(2, 3, 3, bias=False)],
         lambda: [nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular")],
         lambda: [nn.Conv2d(2, 2, 1)] * 2,
+        lambda: [nn.Conv2d(2, 600, 1)],
         lambda: [nn.LayerNorm(5, elementwise_affine=False)],
         lambda: [nn.Linear(5, 4)],  # along the last axis of a board
         lambda: [nn.Flatten(2), nn.GELU()],
