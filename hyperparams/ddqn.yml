@@ -174,6 +174,7 @@ default:
     net_arch: [128, 128]
   mask_source: auto # obey the environment's action masks, if it has any
   scaling: true # the size of observations and rewards does not matter
+  planes: true # read a board as planes of flags, centred on the piece that moves
   gamma: auto # a few learners race, and their scores choose these two
   weight_decay: auto
   novelty: true # look for new observations while hardly any reward has been found

@@ -31,7 +31,7 @@ class Reviews(Owner):
 
     def hold_when_due(self, model: "DoubleDQN") -> None:
         clock = model.lifetime_steps + model._n_updates
-        if not (model.scaling or getattr(model, "planes", 0) or model._review) or (
+        if not (model.scaling or model.planes or model._review) or (
             self.last is not None and 0 <= clock - self.last < INTERVAL
         ):
             return
@@ -41,7 +41,7 @@ class Reviews(Owner):
             batch = model.replay_buffer.sample(N_RANDOM, env=model.get_vec_normalize_env())
             rewards = _all_rewards(model, batch)
             networks, mirror = [model.q_net, model.q_net_target], model._mirror
-            if model.scaling or getattr(model, "planes", 0):
+            if model.scaling or model.planes:
                 batches = [mirror_half(each, mirror) if mirror else each for each in (batch, *_newest(model))]
                 fitting.fit_inputs(networks, batches, mirror)
             if model.scaling:
