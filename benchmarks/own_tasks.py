@@ -1,4 +1,4 @@
-"""Four tasks of the kind that users bring. No tuning has seen them. Each knows its own ``best_action``."""
+"""Tasks of the kind that users bring, whose best policies are known."""
 
 from functools import cache
 from typing import Any
@@ -151,3 +151,44 @@ class TicTacToe(gym.Env):
     def best_action(self) -> int:
         free = np.flatnonzero(self.action_masks())
         return int(max(free, key=lambda square: self.value(self.marked(self.board, square, 1), -1)))
+
+
+class RandomTable(gym.Env):
+    """Random rewards and random moves between a few states. A trap pays well, but may end the episode with a fine."""
+
+    STATES, ACTIONS, ENDING, FINE = 8, 3, 0.1, 3.0
+    observation_space, action_space = spaces.Discrete(STATES), spaces.Discrete(ACTIONS)
+
+    def __init__(self, seed: int) -> None:
+        draw, shape = np.random.default_rng(seed), (self.STATES, self.ACTIONS)
+        self.moves = draw.dirichlet(np.full(self.STATES, 0.2), shape)
+        self.risks = np.where(draw.random(shape) < 0.25, draw.choice([0.3, 1.0], shape), 0)
+        self.risks[:, 0] = 0  # there is always a safe action
+        self.rewards = draw.random(shape) + (self.risks > 0)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self.state = int(self.np_random.integers(self.STATES))
+        return self.state, {}
+
+    def step(self, action: Any) -> Any:
+        pair, (trap, ending, move) = (self.state, action), self.np_random.random(3)
+        is_trapped = trap < self.risks[pair]
+        self.state = min(int(self.moves[pair].cumsum().searchsorted(move)), self.STATES - 1)
+        return (
+            self.state,
+            self.rewards[pair] - self.FINE * is_trapped,
+            bool(is_trapped or ending < self.ENDING),
+            False,
+            {},
+        )
+
+    def value(self, policy: np.ndarray | None) -> float:
+        """The expected score of the policy that has this action for each state, or of the best one for None."""
+        values = np.zeros(self.STATES)
+        for _ in range(300):
+            q_values = (
+                self.rewards - self.FINE * self.risks + (1 - self.risks) * (1 - self.ENDING) * (self.moves @ values)
+            )
+            values = q_values.max(axis=1) if policy is None else q_values[np.arange(self.STATES), policy]
+        return float(values.mean())

@@ -1,14 +1,16 @@
 """The tasks on which the ``default`` entries are measured. Each has a poor score and a good one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 from benchmarks import hard_tasks
+from examples.fixed_opponent import FixedOpponent
 from sb3_banana.suites import find_spec
 
 
@@ -16,6 +18,8 @@ class Task(NamedTuple):
     make: Callable[[], gym.Env]
     poor: float
     good: float
+    episodes: int = 100  # of its evaluation
+    settings: Mapping[str, Any] = {}
 
     def share(self, score: float) -> float:
         return (score - self.poor) / (self.good - self.poor)
@@ -36,6 +40,10 @@ def newest(name: str) -> str:
     return max(env_id for env_id in gym.registry if env_id.startswith(f"{name}-v"))
 
 
+def connect_four() -> gym.Env:
+    return FixedOpponent(import_module("pettingzoo.classic.connect_four_v3").env(), "player_1")
+
+
 TWELVE = {
     "CartPole": Task(partial(registered, "CartPole-v1"), 22, 500),
     "CartPole-large": Task(partial(rescaled, "CartPole-v1", 100, 500, 1000), 22_000, 500_000),
@@ -45,7 +53,7 @@ TWELVE = {
     "LunarLander": Task(partial(registered, "LunarLander-v3"), -180, 250),
     "Banana": Task(partial(registered, "Banana-v0"), 0, 17.4),
     "FrozenLake8x8": Task(partial(registered, "FrozenLake8x8-v1"), 0, 0.9),
-    "Taxi": Task(partial(registered, newest("Taxi")), -200, 7.9),
+    "Taxi": Task(partial(registered, newest("Taxi")), -200, 7.9, settings={"mask_source": None}),
     "CliffWalking": Task(partial(registered, newest("CliffWalking"), max_episode_steps=200), -200, -13),
     "Breakout": Task(partial(registered, "MinAtar/Breakout-v1", max_episode_steps=10_000), 0.5, 12),
     "DoorKey": Task(partial(registered, "MiniGrid-DoorKey-5x5-v0"), 0.05, 0.96),
@@ -59,4 +67,12 @@ EIGHT = {
     "Battery": Task(hard_tasks.Battery, 0, 537),
     "DeepSea": Task(hard_tasks.DeepSea, 0, 0.99),
     "DoorKey-6x6": Task(partial(registered, "MiniGrid-DoorKey-6x6-v0"), 0.02, 0.96),
+}
+# Public tasks that were chosen beforehand, and run only once the recipe was fixed. The poor score is that of random
+# play. The good one is that of the best strategy in Blackjack, a win in every game, or a short way to MiniGrid's goal.
+UNSEEN = {
+    "ConnectFour": Task(connect_four, -0.11, 1, episodes=500),
+    "DynamicObstacles": Task(partial(registered, "MiniGrid-Dynamic-Obstacles-6x6-v0"), -0.9, 0.93),
+    "Unlock": Task(partial(registered, "MiniGrid-Unlock-v0"), 0.02, 0.96),
+    "Blackjack": Task(partial(registered, "Blackjack-v1"), -0.39, -0.043, episodes=20_000),
 }

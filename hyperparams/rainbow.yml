@@ -120,7 +120,7 @@ default:
   novelty: true # look for new observations while hardly any reward has been found
   n_steps: 3
   gap_penalty: 0.5
-  tau: 0.01
+  tau: 0.02
   predict_with: target
   learning_rate: 0.0015
   learning_rate_halved_at: 25000 # environment steps. It is a third at twice as many, and so on.
@@ -129,7 +129,7 @@ default:
   replay_ratio: 0.5 # gradient steps for each environment step
   buffer_size: 100000
   learning_starts: 1000
-  exploration_steps: 30000 # epsilon falls linearly over this many
+  exploration_steps: 6000 # epsilon falls linearly over this many
   exploration_final_eps: 0.05
   exploration_hold: 40 # steps at most
   priority_beta_steps: 100000

@@ -41,10 +41,10 @@ def find_board(space: spaces.Space) -> tuple[spaces.Space, np.ndarray] | None:
 
 
 def _most_codes(part: Any, n_channels: int) -> tuple[int, bool]:
-    """How many codes other than 0 a board's space may hold, and whether it is known to hold only flags."""
+    """How many codes other than 0 a board's space may hold, and whether they all lie within a span of 1."""
     span = 1.0 if isinstance(part, spaces.MultiBinary) else float(part.high.max()) - float(part.low.min())
-    spare = 6 if part.dtype.kind == "f" else 0  # codes may be fractions
-    return int(min(n_channels * span + spare, max(MOST_PLANES, n_channels))), span == 1 and not spare
+    spare = 3 if part.dtype.kind == "f" else 0  # codes may be fractions
+    return int(min(n_channels * span + spare, max(MOST_PLANES, n_channels))), span <= 1
 
 
 class PlanesExtractor(BaseFeaturesExtractor):
@@ -60,9 +60,10 @@ class PlanesExtractor(BaseFeaturesExtractor):
         board = find_board(observation_space)
         assert board is not None
         part, cells = board
-        n_planes, is_binary = _most_codes(part, len(cells))
+        n_planes, is_narrow = _most_codes(part, len(cells))
         view = tuple(min(2 * side - 1, 7 if side < 10 else 9) for side in cells.shape[1:])
-        whole = 0 if is_binary or n_planes * cells[0].size > MOST_FLAGS else cells[0].size
+        # With no piece to centre on, planes would only repeat a board of flags.
+        whole = 0 if is_narrow or n_planes * cells[0].size > MOST_FLAGS else cells[0].size
         n_values, n_flags = get_flattened_obs_dim(observation_space), n_planes * max(math.prod(view), whole)
         super().__init__(observation_space, n_values + n_flags)
         self.view, self.n_flags, self.holds_whole_board = view, n_flags, bool(whole)

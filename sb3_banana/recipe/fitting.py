@@ -111,10 +111,13 @@ def reward_limit(rewards: np.ndarray) -> float:
 def typical_reward(rewards: np.ndarray) -> float:
     """The median size of the rewards that are not 0, or the mean gain among them if that is larger. 0 for none.
 
-    Large gains set the size of a good agent's values. Large fines do not, since it learns to avoid them.
+    Large gains set the size of a good agent's values. Large fines do not, since it learns to avoid them. So where most
+    rewards are fines, the smallest tenth stands in for the median.
     """
-    paid = rewards[rewards != 0]
-    return max(float(np.median(np.abs(paid))), float(paid.clip(min=0).mean(dtype=float))) if len(paid) else 0.0
+    if not len(paid := rewards[rewards != 0]):
+        return 0.0
+    small, median = np.quantile(np.abs(paid), [0.1, 0.5])
+    return float(max(min(median, 4 * small), paid.clip(min=0).mean(dtype=float)))
 
 
 def fit_unit(networks: list[Any], rewards: np.ndarray) -> None:

@@ -16,16 +16,25 @@ if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
 
 SCOUT = {"gamma": 0.96}
-ENOUGH_GAINS = 50  # positive rewards, after which the model has enough to learn from
-IDLE_SHARE = 0.25  # of steps that pay nothing. Where nearly every step costs, what is untried looks best anyway.
-GAIN = 5.0  # what a true positive reward is worth to the scout. A first visit is worth 1.
+ENOUGH_SUCCESSES = 50  # after which the model has enough to learn from
+IDLE_SHARE = 0.25  # of the steps pay the very same. Where rewards vary more, they show the way themselves.
+GAIN = 5.0  # what a success is worth to the scout. A first visit is worth 1.
 CELLS = 2  # scaled inputs that round to the same multiple of 1 / CELLS count as the same observation
 RENEW_EVERY = 250  # environment steps
 CHUNK = 4096  # rows that are read at a time
 
 
-def wants_scout(rewards: np.ndarray) -> bool:
-    return bool(np.count_nonzero(rewards > 0) < ENOUGH_GAINS and np.mean(rewards == 0) >= IDLE_SHARE)
+def successes(buffer: Any) -> np.ndarray:
+    """For each stored step: whether it paid, or else ended an episode in which every step costs."""
+    rewards, dones, timeouts = (array[: buffer.size()] for array in (buffer.rewards, buffer.dones, buffer.timeouts))
+    time_costs = np.mean(rewards < 0) > 0.9
+    return (rewards > 0) | (time_costs & (dones > timeouts) & (rewards >= np.median(rewards)))
+
+
+def wants_scout(buffer: Any) -> bool:
+    rewards = buffer.rewards[: buffer.size()]
+    commonest = np.unique(rewards, return_counts=True)[1].max() / rewards.size
+    return bool(successes(buffer).sum() < ENOUGH_SUCCESSES and commonest >= IDLE_SHARE)
 
 
 def bonuses(keys: np.ndarray, dones: np.ndarray) -> np.ndarray:
@@ -57,7 +66,7 @@ class Visits:
             rows, envs = np.divmod(places[start : start + CHUNK], buffer.n_envs)
             self.keys[rows, envs] = _keys(model.q_net, _next_observations(buffer, rows, envs))
         self.read_at, rewards = step, np.zeros_like(buffer.rewards)
-        rewards[:size] = bonuses(self.keys[:size], buffer.dones[:size]) + GAIN * (buffer.rewards[:size] > 0)
+        rewards[:size] = bonuses(self.keys[:size], buffer.dones[:size]) + GAIN * successes(buffer)
         return rewards
 
 

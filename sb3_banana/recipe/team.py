@@ -97,7 +97,7 @@ class Team(Owner):
             visits = self.visits = novelty.Visits(buffer)
         elif model.lifetime_steps - (visits.read_at or 0) < novelty.RENEW_EVERY:
             return
-        self.is_scouting_over = not novelty.wants_scout(buffer.rewards[: buffer.size()])
+        self.is_scouting_over = not novelty.wants_scout(buffer)
         if self.is_scouting_over:
             self.stored.pop(SCOUT, None)
             return self._follow_scouting(model)

@@ -1,6 +1,6 @@
 """Writes a small file of each kind that users store, and what each must give when it is opened.
 
-``python tests/formats/make.py`` replaces the folder of the present format version. A folder that a release wrote is
+``python -m tests.formats.make`` replaces the folder of the present format version. A folder that a release wrote is
 never written again.
 """
 
@@ -22,6 +22,7 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
+from benchmarks.hard_tasks import Snake
 from sb3_banana import DoubleDQN, Rainbow, import_checkpoint, make_env
 from sb3_banana.agents.models import load_model, q_values
 from sb3_banana.ddqn.cnn import SmallCnnPolicy
@@ -61,6 +62,17 @@ def taxi():
     return gym.make(max(name for name in gym.registry if name.startswith("Taxi-")))
 
 
+class Branches(gym.ActionWrapper):
+    """CartPole with seven switches, of which the first one pushes."""
+
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+        self.action_space = gym.spaces.MultiBinary(7)
+
+    def action(self, action):
+        return int(action[0])
+
+
 class Kind(NamedTuple):
     algorithm: type
     make_env: Callable
@@ -69,6 +81,7 @@ class Kind(NamedTuple):
 
 
 MLP = {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [4]}}
+RACING = {"gamma": "auto", "weight_decay": "auto", "scaling": True, "exploration_steps": 50, "replay_ratio": 0.3}
 CNN = {"policy": SmallCnnPolicy, "policy_kwargs": {"features_extractor_kwargs": {"features_dim": 4, "n_filters": 1}}}
 KINDS = {
     "ddqn": Kind(DoubleDQN, banana, MLP),
@@ -85,9 +98,14 @@ KINDS = {
     "mirror": Kind(DoubleDQN, short_episodes, MLP | {"mirror": [[0, 1, 2, 3], [-1, -1, -1, -1], [1, 0]]}),
     "dict_n_step": Kind(DoubleDQN, dict_observations, MLP | {"policy": "MultiInputPolicy", "n_steps": 3}),
     # Since format 2
-    "scaled": Kind(DoubleDQN, banana, MLP | {"scaling": True, "weight_decay": "adaptive", "exploration_hold": 4}),
+    "scaled": Kind(DoubleDQN, banana, MLP | {"scaling": True, "weight_decay": 0.01, "exploration_hold": 4}),
     "masked": Kind(DoubleDQN, taxi, MLP | {"policy": "auto", "mask_source": "info"}),
     "tuple": Kind(DoubleDQN, lambda: gym.make("Blackjack-v1"), MLP),
+    # Since format 3
+    "racing": Kind(DoubleDQN, lambda: gym.make("FrozenLake-v1"), MLP | RACING | {"n_steps": 3}),
+    "scouting": Kind(DoubleDQN, lambda: gym.make("FrozenLake-v1"), MLP | RACING | {"novelty": True}),
+    "board": Kind(DoubleDQN, Snake, MLP | {"planes": True, "scaling": True}),
+    "memory": Kind(DoubleDQN, Branches, MLP | {"memory": True}),
 }
 SETTINGS = ("tau", "exploration_decay", "exploration_fraction", "gap_penalty", "mirror", "n_steps", "predict_with")
 

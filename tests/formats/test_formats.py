@@ -79,7 +79,7 @@ def test_settings_that_are_newer_than_a_zip_leave_it_as_it_was_and_can_be_given(
     assert (model.scaling, model.exploration_hold, model.weight_decay) == (False, 1, 0)
     with pytest.raises(ValueError, match="scaling must be False"):
         algorithm.load(path, scaling=True)
-    newer = {name: defaults[name] for name in algorithm._setting_names if name not in read_settings(path)}
+    newer = {name: defaults[name] for name in algorithm._rules.names if name not in read_settings(path)}
     changes = newer | {"predict_with": "target", "gap_penalty": 0.5}
     for model in (algorithm.load(path, **changes), algorithm.load(path, custom_objects=changes)):
         assert (model.predict_with, model.gap_penalty) == ("target", 0.5)

@@ -212,18 +212,19 @@ def test_returns_do_not_run_through_random_actions(algo, fused):
     ("cls", "settings"),
     [
         (DoubleDQN, {"exploration_decay": 1}),
-        (DoubleDQN, {"replay_buffer_class": NStepReplayBuffer, "replay_buffer_kwargs": {"n_steps": 3}}),
+        (DoubleDQN, {"exploration_decay": 1, "replay_buffer_class": NStepReplayBuffer}),
         (Rainbow, {"noisy_sigma": 5}),
     ],
 )
 @pytest.mark.parametrize("cut", [True, False])
-def test_a_return_ends_exactly_where_the_next_action_is_not_the_greedy_one(cls, settings, cut):
+def test_a_return_ends_exactly_where_the_next_action_is_explorations(cls, settings, cut):
     frozen = {"n_steps": 3, "learning_starts": 0, "gradient_steps": 0, "cut_returns": cut, "seed": 0}
     model = cls("auto", Scripted(length=7, terminates=True), **frozen, **settings).learn(100)
     buffer = model.replay_buffer
     strays = buffer.actions[1:100, 0, 0] != model.predict(buffer.observations[1:100, 0], deterministic=True)[0]
     assert 10 < strays.sum() < 90
-    assert buffer.timeouts[:99, 0].tolist() == (cut & strays & (buffer.dones[:99, 0] == 0)).tolist()
+    explored = strays | (model.exploration_rate == 1)  # a random action counts even if it is the greedy one
+    assert buffer.timeouts[:99, 0].tolist() == (cut & explored & (buffer.dones[:99, 0] == 0)).tolist()
 
 
 def test_make_model_leaves_gymnasium_alone():

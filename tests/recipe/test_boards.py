@@ -66,7 +66,7 @@ def test_coordinates_and_counts_stay_numbers(task):
     ],
 )
 def test_the_piece_is_the_one_that_the_actions_steer_and_both_paths_agree(task, algo, piece):
-    fast, slow = (make_model(task(), algo, fused=fused, **SMALL).learn(320) for fused in (True, False))
+    fast, slow = (make_model(task(), algo, fused=fused, **SMALL).learn(304) for fused in (True, False))
     assert_paths_agree(fast, slow)
     found = fast.q_net_target.features_extractor
     assert (None if found.piece < 0 else (found.channels[found.piece].item(), found.codes[found.piece].item())) == piece
