@@ -88,14 +88,16 @@ class DoubleDQN(DQN):
         self._record_updates(losses)
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
-        replay_data = self._reviews.tamed(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
+        replay_data = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+        replay_data = self._reviews.tamed(replay_data)  # with scaling=True, this clips a freak reward
         return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
 
     def _penalize_gaps(self, replay_data: ReplayBufferSamples) -> ReplayBufferSamples:
         """Advantage learning (Bellemare et al. 2016): lower each reward by a share of how much worse its action is."""
         with th.no_grad():
             gaps = targets.action_gaps(self.q_net_target(replay_data.observations), replay_data.actions)
-        return replay_data._replace(rewards=self._reviews.capped(replay_data.rewards, gaps) - self.gap_penalty * gaps)
+        rewards = self._reviews.capped(replay_data.rewards, gaps)  # with scaling=True, a bad action's fine has a cap
+        return replay_data._replace(rewards=rewards - self.gap_penalty * gaps)
 
     def _loss(self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
         """The batch's loss, when ``selector`` picks the next action and ``evaluator`` values it."""
@@ -439,8 +441,7 @@ class DoubleDQN(DQN):
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
         super().set_parameters(*args, **kwargs)
-        if self._team.siblings:  # or a rival that overtakes these weights would replace them
-            self._team.start_over()
+        self._team.note_new_weights()
 
     def prefers_cpu(self) -> bool:
         """Whether this model would learn faster on the CPU, where compiled code would compute its loss."""

@@ -20,6 +20,7 @@ from sb3_banana.ddqn.policies import BoardsExtractor, cannot_read, equip
 from sb3_banana.ddqn.replay import end_episodes
 from sb3_banana.ddqn.run import MOST_REFILL_STEPS, refill_steps
 from sb3_banana.fused.engine import Onlookers
+from sb3_banana.recipe import scaling
 from sb3_banana.recipe.boards import PlanesExtractor, find_board
 from sb3_banana.recipe.mirror import find_mirror
 from sb3_banana.solving import SolveTracker
@@ -47,6 +48,8 @@ def build(model: "DoubleDQN") -> None:
     adopt_env(model)
     space = model.observation_space
     model._memory = Memory(space, model.observation_fields, actions) if has_memory(space) else None
+    if model.scaling and not hasattr(model, "format_version"):
+        scaling.check_size(model.observation_space)
     # With its first seed, a model that is saved and loaded in rounds would play the same episodes in each.
     model.set_random_seed(None if model.seed is None else (model.seed + model.lifetime_steps) % 2**32)
     # A saved model may have been loaded only to play, so for it a buffer that is too large is no error yet.

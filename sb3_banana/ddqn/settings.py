@@ -133,14 +133,16 @@ class Rules(NamedTuple):
 
     :param check_more: Checks those that it adds to the ones in ``CHECKS``.
     :param shaping: Names those that its networks are built for, and which cannot change afterward.
+    :param of_siblings: Those that differ for the rivals in a race, and for the scout.
     """
 
     names: tuple[str, ...]
     check_more: Callable[[Settings], Settings]
     shaping: Callable[[Settings], list[str]]
+    of_siblings: Settings
 
 
-RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "planes", "mask_source", "memory"])
+RULES = Rules((*CHECKS,), lambda given: given, lambda _: ["scaling", "planes", "mask_source", "memory"], {})
 
 
 def checked(given: Settings, n_actions: int, is_trained: bool) -> Settings:

@@ -57,4 +57,5 @@ def _shaping(checked: Settings) -> list[str]:
     return names + ["noisy_sigma"] * checked["noisy"] + ["v_min", "v_max"] * (checked["n_atoms"] > 1)
 
 
-RULES = Rules((*PLAIN_RULES.names, *CHECKS), checked, _shaping)
+# The buffer has one set of priorities, which are those of the model's own errors.
+RULES = Rules((*PLAIN_RULES.names, *CHECKS), checked, _shaping, {"prioritized": False})

@@ -32,6 +32,8 @@ def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
         symmetry = env_attribute(env, "mirror_symmetry", is_needed=True)
     if not isinstance(space, spaces.Box):
         raise ValueError("Only Box observations have a mirror_symmetry. Set mirror=False.")
+    if not isinstance(env.action_space, spaces.Discrete):
+        raise ValueError("Only Discrete actions have a mirror_symmetry. Set mirror=False.")
     if symmetry is None:
         raise ValueError(
             "mirror=True needs an environment with a mirror_symmetry attribute, the arrays (order, signs, actions). "
@@ -44,7 +46,7 @@ def find_mirror(env: VecEnv, setting: Any = True) -> Symmetry:
     if len(space.shape) == 1 and unwrap_vec_wrapper(env, VecFrameStack) is not None:  # vectors are stacked end to end
         frames = space.shape[0] // max(len(order), 1)
         order, signs = (order + len(order) * np.arange(frames)[:, None]).ravel(), np.tile(signs, frames)
-    n_values, n_actions = space.shape[-1], int(env.action_space.n)  # type: ignore[attr-defined]
+    n_values, n_actions = space.shape[-1], int(env.action_space.n)
     source = "The setting mirror" if is_given else "The mirror_symmetry"
     if (sorted(order), len(signs), sorted(actions)) != (list(range(n_values)), n_values, list(range(n_actions))):
         raise ValueError(

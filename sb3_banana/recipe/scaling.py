@@ -14,7 +14,20 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 
 from sb3_banana.recipe.boards import PlanesExtractor
 
+MOST_CHOICES = 20_000
 REACH = 8.0  # a scaled input beyond this size is squashed, so that one odd reading cannot swamp the others
+
+
+def check_size(space: spaces.Space) -> None:
+    """Each choice of a Discrete observation is an input with its own weights, and a column in every batch."""
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    n_choices = sum(get_flattened_obs_dim(x) for x in parts if isinstance(x, spaces.Discrete | spaces.MultiDiscrete))
+    if n_choices > MOST_CHOICES:
+        raise ValueError(
+            f"The observation has {n_choices:,} discrete choices, and scaling=True takes at most {MOST_CHOICES:,}. A "
+            "network would have to learn each of them by itself. Give the parts that the number stands for, such as a "
+            "row and a column, as a MultiDiscrete or a Box."
+        )
 
 
 def add_scales(network: Any, of_values: bool) -> None:

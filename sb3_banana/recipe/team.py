@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 SCOUT = -1  # the entrants are numbered from 0
 TRIAL_SHARE = 1 / 3  # of the steps of a race
+SCOUTS_TURNS = 2  # for each turn of the others
 LONGEST_TURN = 1000  # steps. A greedy agent may go round in circles for ever.
 LATEST_START = 30_000  # steps for which a race waits for the scout. Until there are rewards, all scores are alike.
 
@@ -46,10 +47,20 @@ class Team(Owner):
         self.trials: dict[int, race.Trials] = {}  # of the entrants that are still in the race
         self.siblings: dict[int, Sibling] = {}
         self.stored: dict[int, Any] = {}  # what those of a loaded model have learned, until it goes on learning
-        self.is_scouting_over = False
+        self.is_scouting_over = self.awaits_weights = False
         self.visits: novelty.Visits | None = None
         self.turns: list[Turn] = []  # of each environment, while there are siblings
         self.n_turns = [0, 0]  # so far: those that explore, and the trials
+
+    def restore(self, attributes: dict[str, Any]) -> None:
+        self.awaits_weights = "_siblings" in attributes  # SB3's load is about to call set_parameters
+        super().restore(attributes)
+
+    def note_new_weights(self) -> None:
+        """A rival that overtook weights which the user has set would replace them, so the race starts from these."""
+        if not self.awaits_weights and (self.siblings or self.stored):
+            self._start_over()
+        self.awaits_weights = False
 
     def to_saved_with(self, model: "DoubleDQN") -> dict[str, Any]:
         states = {number: sibling.run(model, learned_state, model) for number, sibling in self.siblings.items()}
@@ -58,11 +69,13 @@ class Team(Owner):
     def chosen_settings(self, raced: list[str]) -> dict[str, float]:
         """The leader's values of these settings. If they are not the ones that were being raced, a new race is due."""
         if raced != self.raced:
-            self.raced, self.leader = raced, 0
-            self.start_over()
+            chosen, entrants = race.entrants_for(self.raced)[self.leader], race.entrants_for(raced)
+            self.leader = next((i for i, values in enumerate(entrants) if values.items() <= chosen.items()), 0)
+            self.raced = raced
+            self._start_over()
         return race.entrants_for(raced)[self.leader]
 
-    def start_over(self) -> None:
+    def _start_over(self) -> None:
         self.began, self.trials, self.siblings, self.stored, self.turns = None, {}, {}, {}, []
         self.judged = self.steps_in_trials = 0
 
@@ -82,7 +95,7 @@ class Team(Owner):
 
     def _add(self, model: "DoubleDQN", number: int) -> None:
         settings = novelty.SCOUT if number == SCOUT else race.entrants_for(self.raced)[number]
-        sibling = self.siblings[number] = Sibling(model, settings)
+        sibling = self.siblings[number] = Sibling(model, settings | model._rules.of_siblings)
         if number in self.stored:
             sibling.run(model, restore_state, model, self.stored.pop(number))
         sibling.run(model, model._apply_weight_decay)
@@ -97,7 +110,7 @@ class Team(Owner):
             visits = self.visits = novelty.Visits(buffer)
         elif model.lifetime_steps - (visits.read_at or 0) < novelty.RENEW_EVERY:
             return
-        self.is_scouting_over = not novelty.wants_scout(buffer)
+        self.is_scouting_over = not (novelty.wants_scout(buffer) and (visits.read_at is None or visits.are_telling()))
         if self.is_scouting_over:
             self.stored.pop(SCOUT, None)
             return self._follow_scouting(model)
@@ -187,7 +200,9 @@ class Team(Owner):
         under_way = len(self.in_trial())
         is_due = self.steps_in_trials < TRIAL_SHARE * step and under_way <= len(self.turns) / 2
         is_trial = may_be_trial and len(entrants) > 1 and is_due
-        players = entrants if is_trial or SCOUT not in self.siblings else [*entrants, *[SCOUT] * len(entrants) * 2]
+        players = (
+            entrants if is_trial or SCOUT not in self.siblings else [*entrants, *[SCOUT] * len(entrants) * SCOUTS_TURNS]
+        )
         self.n_turns[is_trial] += 1
         return Turn(players[self.n_turns[is_trial] % len(players)], is_trial)
 

@@ -1,5 +1,6 @@
 """Scores choose gamma and the weight decay, and a scout looks for rewards."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -9,6 +10,7 @@ from sb3_banana import DoubleDQN, make_model
 from sb3_banana.recipe import novelty, race
 from sb3_banana.recipe.siblings import learned_state
 from sb3_banana.recipe.team import SCOUT
+from tests.ddqn.toys import Scripted
 from tests.recipe.test_any_call import QUICK, Signs, Table
 
 # Take 1 now, or walk on for three steps and get 2. Only a gamma above 0.8 makes that worth it.
@@ -108,3 +110,29 @@ def test_the_scout_finds_a_distant_reward_and_its_bonus_reaches_nothing_else():
 
 def test_there_is_no_scout_where_every_step_pays():
     assert SCOUT not in make_model(Signs(), **QUICK).learn(216)._team.siblings
+
+
+@pytest.mark.parametrize(
+    ("keys", "are_telling"), [(np.arange(6000), False), (np.arange(6000) // 9, True), (np.zeros(21_000), False)]
+)
+def test_the_scout_gives_up_where_all_is_new_or_nothing_is(keys, are_telling):
+    buffer = make_model(Signs(), buffer_size=len(keys)).replay_buffer
+    buffer.full, visits = True, novelty.Visits(buffer)
+    visits.keys[:, 0] = keys
+    assert visits.are_telling() == are_telling
+
+
+def test_weights_that_the_user_sets_are_not_overtaken_and_a_winner_stays_chosen(short_race, tmp_path):
+    model = make_model(Table(*PATIENCE), tau=0.1, **QUICK).learn(1000)
+    model.save(tmp_path / "model")
+    for each in (DoubleDQN.load(tmp_path / "model"), model):
+        assert each._team.stored or each._team.siblings
+        each.set_parameters(tmp_path / "model")
+        assert not (each._team.stored or each._team.siblings)
+    model.gamma = 0.9
+    assert model.learn(8).weight_decay == 0.02
+
+
+def test_a_space_that_is_too_large_is_refused_at_once():
+    with pytest.raises(ValueError, match="100,000 discrete choices"):
+        make_model(Scripted(observation_space=gym.spaces.Discrete(100_000)))
