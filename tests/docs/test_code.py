@@ -90,7 +90,7 @@ def test_the_block_runs_and_writes_the_files_that_it_names(name, zoo):
 
 
 def test_the_masked_example_does_each_job_once_and_the_dearest_first():
-    names = run(next(code for code in blocks(TRAINING, "python") if "action_mask" in code), __name__="__main__")
+    names = run(next(code for code in blocks(OWN_TASK, "python") if "action_mask" in code), __name__="__main__")
     model, env, score, best = names["model"], names["Jobs"](), 0.0, 0.0
     for seed in range(50):
         observation, actions = env.reset(seed=seed)[0], []
