@@ -19,7 +19,7 @@ from tests.docs.manual import PAGES, ROOT, blocks
 from tests.unity.stand_ins import make_player
 
 MOST_STEPS, MOST_EPISODES, MOST_FRAMES = 300, 2, 3
-COURSE, TRAINING = (ROOT / f"docs/{name}.md" for name in ("course", "training"))
+COURSE, OWN_TASK = ROOT / "docs/course.md", ROOT / "docs/your-own-task.md"
 EVERY_BLOCK = {
     f"{page.name}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"), start=1)
 }
