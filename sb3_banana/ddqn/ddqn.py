@@ -200,6 +200,7 @@ class DoubleDQN(DQN):
             # 3. Tell the callbacks. If one asks to stop, this step is still finished, so that nothing is lost.
             if is_watched:
                 num_collected_steps, num_collected_episodes = run.steps + 1, run.episodes
+                self.logger.record("rollout/exploration_rate", self._epsilon.value)
                 callback.update_locals(locals())
                 continue_training = callback.on_step()
 

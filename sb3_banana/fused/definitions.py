@@ -18,6 +18,8 @@ from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any, TypeVar, cast
 
+from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.torch_layers import CombinedExtractor
 from torch.nn import Module
 
 from sb3_banana.fused.layout import is_chain
@@ -90,7 +92,8 @@ def holders(owner: Any, name: str) -> list[Any]:
 
 def alteration(owner: Any, name: str) -> str | None:
     """How the function ``owner.name`` differs from the one that the twins know, if it does."""
-    if name == "forward" and name not in vars(owner) and is_chain(type(owner).forward, owner):
+    has_fixed_twin = isinstance(owner, BaseModel | CombinedExtractor) or type(owner) in SEALS or name in vars(owner)
+    if name == "forward" and not has_fixed_twin and is_chain(type(owner).forward, owner):
         return None  # layout.py reads what it does
     return next(filter(None, (_alteration_in(holder, name) for holder in holders(owner, name))), None)
 

@@ -69,12 +69,11 @@ class NoTwinError(Exception):
 
 
 def describe(network: Any, head: Head | None, space: spaces.Space, n_actions: int) -> Layout:
-    _require(head is not None, f"a {type(network).__name__}")
-    assert head is not None
+    if head is None:
+        raise NoTwinError(f"there is no twin for a {type(network).__name__}")
     reader, n_atoms = _Reader(network), 1 if head.atoms is None else len(head.atoms)
-    features = (
-        (0, (head.planes.features_dim,)) if head.planes else reader.add_extractor(network.features_extractor, space)
-    )
+    extractor = network.features_extractor
+    features = (0, (extractor.features_dim,)) if head.planes else reader.add_extractor(extractor, space)
     scaled = 0 if reader.layers else math.prod(features[1])  # the twins scale the observation, and torch the features
     _require(all(len(scale) in (0, scaled) for scale in constants(network, head)[3:5]), "these input scales")
     trunk, ends, draws = reader.add_all(head.trunk, *features), list[int](), list[int]()
@@ -123,7 +122,7 @@ def _steps(module: Any) -> list[nn.Module]:
 
 def _require(condition: Any, what: object) -> None:
     if not condition:
-        raise NoTwinError(f"there is no twin for {what}")
+        raise NoTwinError(f"there is no twin for {str(what).splitlines()[0].rstrip('(')}")  # without its children
 
 
 class _Reader:

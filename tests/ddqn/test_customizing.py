@@ -79,6 +79,12 @@ def test_a_name_that_is_bound_to_another_module_is_obeyed(monkeypatch):
         assert differ(make().learn(100), unpatched)
 
 
+def test_a_q_network_that_is_patched_to_a_mere_chain_of_its_layers_is_obeyed(monkeypatch):
+    monkeypatch.setattr(QNetwork, "forward", lambda self, observations: self.q_net(observations))
+    with pytest.warns(UserWarning, match="QNetwork.forward has been patched"):
+        assert_paths_agree(*(make(fused, scaling=True).learn(60) for fused in (True, False)), "patched")
+
+
 def test_another_release_of_sb3_keeps_the_fused_path(monkeypatch):
     namespace = dict(vars(buffers))
     exec("def sample(self, batch_size, env=None): raise NotImplementedError", namespace)

@@ -217,6 +217,16 @@ def test_weights_that_decay_never_turn_denormal():
     assert model.q_net.q_net[0].weight[0].tolist() == [0] * 4
 
 
+@pytest.mark.parametrize("width", [100, 192, 333])
+def test_mostly_empty_inputs_learn_alike_on_both_paths(width):
+    def run(fused):
+        env = Scripted(scores=[1.0], observation_space=spaces.MultiDiscrete([width - 40, 20, 20]))
+        network = {"net_arch": [width // 9]}
+        return DoubleDQN("MlpPolicy", env, fused=fused, policy_kwargs=network, gap_penalty=0.5, seed=0).learn(100)
+
+    assert_paths_agree(run(True), run(False))
+
+
 def test_threads_are_limited_only_while_learning():
     def blas_threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}

@@ -25,15 +25,6 @@ def q_and_best(
 
 
 @compiled
-def penalize_gaps(batch: Any, q_values: np.ndarray, best: np.ndarray, gap_penalty: float) -> None:
-    """The twin of ``_penalize_gaps``, in place."""
-    actions, returns = batch[1:3]
-    taken = _of_actions(q_values.reshape(len(actions), -1, 1), actions)
-    for i in range(len(actions)):
-        returns[i] -= gap_penalty * (q_values[i, best[i]] - taken[i, 0])
-
-
-@compiled
 def loss_and_gradient(
     network: Network,
     batch: Any,
