@@ -290,8 +290,8 @@ class DoubleDQN(DQN):
         legal = masks.legal_actions(observation, self._actions.joint.n) if self.uses_masks else None
         if not self._is_exploring:
             return exploration.RandomActions().explore(actions, epsilon, self._random_action, legal)
-        exempt = self._team.in_trial() if self._team.turns else ()
-        return self._random_actions.explore(actions, epsilon, self._random_action, legal, self.exploration_hold, exempt)
+        own = self._team.epsilons(self._epsilon.value) if self._team.turns else ()
+        return self._random_actions.explore(actions, epsilon, self._random_action, legal, self.exploration_hold, own)
 
     def _random_action(self, legal: np.ndarray | None = None) -> int:
         return exploration.random_action(self._actions.seeded(), self.exploration_weights, legal)

@@ -1,6 +1,6 @@
 """Epsilon-greedy exploration. ``Epsilon`` is the only code that changes epsilon."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -120,22 +120,20 @@ class RandomActions:
         draw: Draw,
         legal: Any,
         longest: int = 1,
-        exempt: Collection[int] = (),
+        own: Sequence[float] = (),
     ) -> np.ndarray:
         """Replace each of the greedy ``actions`` by a random one with probability ``epsilon``, or always for None.
 
         :param legal: The legal actions for each of them, or None if all are legal.
         :param longest: The longest hold, in steps.
-        :param exempt: The environments that are to play greedily.
+        :param own: An epsilon for each environment, in place of the common one.
         """
         self.strayed = []
         for index in range(actions.size):
-            if index in exempt:
-                continue
             mask = None if legal is None else legal.reshape(actions.size, -1)[index]
             action, left = self.holds.pop(index, (0, 0))
             if not (left and (mask is None or mask[action])):
-                if epsilon is not None and np.random.random() >= epsilon:
+                if epsilon is not None and np.random.random() >= (own[index] if own else epsilon):
                     continue
                 action, left = (
                     draw(mask),

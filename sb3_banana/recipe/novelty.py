@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
 
 SCOUT = {"gamma": 0.96}
+EPSILON = 0.3  # at least, since its values lag behind what it has already seen
 ENOUGH_SUCCESSES = 50  # after which the model has enough to learn from
 IDLE_SHARE = 0.25  # of the steps pay the very same. Where rewards vary more, they show the way themselves.
 GAIN = 5.0  # what a success is worth to the scout. A first visit is worth 1.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 SCOUT = -1  # the entrants are numbered from 0
 TRIAL_SHARE = 1 / 3  # of the steps of a race
-SCOUTS_TURNS = 2  # for each turn of the others
+SCOUTS_SHARE = 0.8  # of the other turns
 LONGEST_TURN = 1000  # steps. A greedy agent may go round in circles for ever.
 LATEST_START = 30_000  # steps for which a race waits for the scout. Until there are rewards, all scores are alike.
 
@@ -35,7 +35,10 @@ class Team(Owner):
     """The model's own networks are always those of the ``leader``."""
 
     SAVED_AS: ClassVar = {
-        **{name: f"_race_{name}" for name in ("raced", "leader", "began", "judged", "trials", "steps_in_trials")},
+        **{
+            name: f"_race_{name}"
+            for name in ("raced", "leader", "began", "judged", "trials", "n_trials", "steps_in_trials")
+        },
         **{"stored": "_siblings", "is_scouting_over": "_is_scouting_over"},
     }
 
@@ -50,7 +53,7 @@ class Team(Owner):
         self.is_scouting_over = self.awaits_weights = False
         self.visits: novelty.Visits | None = None
         self.turns: list[Turn] = []  # of each environment, while there are siblings
-        self.n_turns = [0, 0]  # so far: those that explore, and the trials
+        self.n_trials = 0
 
     def restore(self, attributes: dict[str, Any]) -> None:
         self.awaits_weights = "_siblings" in attributes  # SB3's load is about to call set_parameters
@@ -166,9 +169,9 @@ class Team(Owner):
 
         return self.siblings[player].run(model, answer) if player in self.siblings else answer()
 
-    def in_trial(self) -> list[int]:
-        """The environments that take no random actions now."""
-        return [index for index, turn in enumerate(self.turns) if turn.is_trial]
+    def epsilons(self, usual: float) -> list[float]:
+        """For each environment. A trial has no random actions, and a scout has many."""
+        return [0 if x.is_trial else max(usual, novelty.EPSILON) if x.player == SCOUT else usual for x in self.turns]
 
     def count_step(self, model: "DoubleDQN", rewards: np.ndarray, dones: list[bool]) -> None:
         if not self.siblings:
@@ -183,6 +186,7 @@ class Team(Owner):
             self.steps_in_trials += turn.is_trial
             if done or turn.steps == LONGEST_TURN:
                 self._finish(model, turn)
+                model._random_actions.holds.pop(index, None)
                 self.turns[index] = self._next_turn(model, may_be_trial=done or not turn.is_trial)
 
     def restart_turns(self, model: "DoubleDQN") -> None:
@@ -197,14 +201,13 @@ class Team(Owner):
 
     def _next_turn(self, model: "DoubleDQN", may_be_trial: bool) -> Turn:
         entrants, step = sorted(self.trials) or [self.leader], model.lifetime_steps - (self.began or 0)
-        under_way = len(self.in_trial())
+        under_way = sum(turn.is_trial for turn in self.turns)
         is_due = self.steps_in_trials < TRIAL_SHARE * step and under_way <= len(self.turns) / 2
-        is_trial = may_be_trial and len(entrants) > 1 and is_due
-        players = (
-            entrants if is_trial or SCOUT not in self.siblings else [*entrants, *[SCOUT] * len(entrants) * SCOUTS_TURNS]
-        )
-        self.n_turns[is_trial] += 1
-        return Turn(players[self.n_turns[is_trial] % len(players)], is_trial)
+        if may_be_trial and len(entrants) > 1 and is_due:
+            self.n_trials += 1
+            return Turn(entrants[self.n_trials % len(entrants)], is_trial=True)
+        is_scouts = SCOUT in self.siblings and np.random.random() < SCOUTS_SHARE
+        return Turn(SCOUT if is_scouts else entrants[np.random.randint(len(entrants))], is_trial=False)
 
 
 def _train(model: "DoubleDQN", gradient_steps: int) -> None:
