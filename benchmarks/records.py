@@ -6,7 +6,6 @@ Finished runs in the folder are reused. Training all of them takes about three h
 """
 
 import argparse
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ from sb3_banana.sim.scene import Action
 
 EVALUATION_SEEDS = range(1_000_000, 1_001_000)  # tuning trained with seeds from 100, and evaluated from 900,000
 STALL = 24  # turns in a row: twice what a full circle takes
-STAND_IN_EPISODES = 40
 PHYSICS: dict[str, dict[str, Any]] = {"": {}, ", effects off": {"bite_slowdown": False, "wall_friction": False}}
 PLAYER_JPEG = {", JPEG frames": {"jpeg_quality": 75}}
 
@@ -54,7 +52,6 @@ PPO = Recipe("PPO", "ppo", "Banana-v0", range(11, 16))
 SHORT_PPO = PPO._replace(label="PPO for half as long", flags="-n 300000")
 RAINBOW = Recipe("Rainbow", "rainbow", "Banana-v0", range(101, 111))
 PLAIN = Recipe("Without memory", "ddqn", "Banana-v0", range(1, 6), "-conf ddqn-best.yml")
-DECAYED = PLAIN._replace(label="With weight decay", seeds=range(1, 4), flags=PLAIN.flags + " -params weight_decay:0.05")
 MEMORY = Recipe("With memory", "ddqn", "BananaMemory-v0", range(1, 6), "-conf ddqn-best.yml")
 PIXELS = Recipe("From pixels", "ddqn", "VisualBanana-v0", range(1, 3))
 RAINBOW_PIXELS = Recipe("Rainbow from pixels", "rainbow", "VisualBanana-v0", range(1, 3))
@@ -123,10 +120,6 @@ def rainbow(folder: Path) -> None:
     print_scores_and_times(folder, RAINBOW)
 
 
-def weight_decay(folder: Path) -> None:
-    print_scores_and_times(folder, DECAYED)
-
-
 def print_scores_and_times(folder: Path, *recipes: Recipe) -> None:
     rows = []
     for recipe in recipes:
@@ -164,37 +157,7 @@ def gap_penalty(folder: Path) -> None:
     print_table(["Settings", "Mean (95% interval)", "Seeds 101 to 105", "Stalls in 5,000"], rows)
 
 
-def play_in_a_row(run: Path, seed: int, **options: Any) -> float:
-    """Only the first episode is seeded, since a player must be launched anew for each seed."""
-    model, total = load_model(run), 0.0
-    with make_env(model, **options) as env:
-        for number in range(STAND_IN_EPISODES):
-            episode = Episode(env, None if number else seed)
-            list(play_together(model, [episode]))
-            total += episode.score
-    return total / STAND_IN_EPISODES
-
-
-def stand_in(folder: Path) -> None:
-    from tests.unity.stand_ins import make_player
-
-    agents = list(zip(MEMORY.runs(folder), EVALUATION_SEEDS, strict=False))
-    with tempfile.TemporaryDirectory() as player_folder:
-        back_ends = {
-            "Simulator": {"backend": "simulator"},
-            "Stand-in": {"executable": make_player(Path(player_folder))},
-        }
-        rows = [
-            [label, *summary([play_in_a_row(run, seed, **options) for run, seed in agents])]
-            for label, options in back_ends.items()
-        ]
-    print_table([f"The same {STAND_IN_EPISODES} episodes per agent", "Mean (95% interval)", "Seeds 1 to 5"], rows)
-
-
-PARTS = {
-    part.__name__: part
-    for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty, weight_decay, stand_in)
-}
+PARTS = {part.__name__: part for part in (solving, solving_with_memory, quick, rainbow, scores, pixels, gap_penalty)}
 
 
 def main() -> None:
