@@ -130,6 +130,6 @@ default:
   buffer_size: 100000
   learning_starts: 1000
   exploration_steps: 6000 # epsilon falls linearly over this many
-  exploration_final_eps: 0.05
+  exploration_final_eps: 0.15 # with less, an agent may settle for a safe but poor habit
   exploration_hold: 40 # steps at most
   priority_beta_steps: 100000

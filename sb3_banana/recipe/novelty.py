@@ -16,7 +16,7 @@ from sb3_banana.spaces.memory import MEMORY
 if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
 
-SCOUT = {"gamma": 0.96}
+SCOUT = {"gamma": 0.9, "weight_decay": 0.3}  # its rewards keep changing, so it has to forget
 EPSILON = 0.3  # at least, since its values lag behind what it has already seen
 ENOUGH_SUCCESSES = 50  # after which the model has enough to learn from
 IDLE_SHARE = 0.25  # of the steps pay the very same. Where rewards vary more, they show the way themselves.

@@ -97,7 +97,9 @@ class Team(Owner):
             sibling.run(model, method)
 
     def _add(self, model: "DoubleDQN", number: int) -> None:
-        settings = novelty.SCOUT if number == SCOUT else race.entrants_for(self.raced)[number]
+        settings = dict(novelty.SCOUT) if number == SCOUT else race.entrants_for(self.raced)[number]
+        if not model.weight_decay:  # the optimizer may be one that cannot take any
+            settings.pop("weight_decay", None)
         sibling = self.siblings[number] = Sibling(model, settings | model._rules.of_siblings)
         if number in self.stored:
             sibling.run(model, restore_state, model, self.stored.pop(number))
