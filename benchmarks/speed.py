@@ -45,7 +45,7 @@ SHARED: dict[str, Any] = {
     "policy_kwargs": {"net_arch": [100, 100]},
     "seed": 1,
 }
-ROUNDS, ROUND_STEPS = 12, 3000
+ROUNDS, ROUND_STEPS = 10, 3000
 ZOO, OWN_LOSS, STOCK = "`DoubleDQN` with Zoo's callbacks", "A subclass with its own `_loss`", "SB3's `DQN`"
 CONTENDERS = ("`DoubleDQN`", ZOO, OWN_LOSS, "`Rainbow`")
 
