@@ -18,6 +18,7 @@ ENTRANTS = (
 FIRST_DROP, LAST_DROP = 25_000, 70_000  # steps of the race
 JUDGE_EVERY = 2000  # environment steps
 FEWEST_TRIALS = 3
+LEAD = 2  # standard errors by which an entrant has to be ahead of an earlier one
 
 Trials = list[tuple[int, float]]  # the step of the race at which each one ended, and its score
 
@@ -44,7 +45,7 @@ def ranking(trials: dict[int, Trials], step: int) -> list[int]:
     def beats(later: int, earlier: int) -> bool:
         if forms[later] is None or forms[earlier] is None:
             return False
-        return forms[later][0] - forms[earlier][0] > math.hypot(forms[later][1], forms[earlier][1])
+        return forms[later][0] - forms[earlier][0] > LEAD * math.hypot(forms[later][1], forms[earlier][1])
 
     ranked: list[int] = []
     for entrant in sorted(trials):
