@@ -146,6 +146,8 @@ GOOD = {
     "Casino": (Case(Casino, 20_000), 0),
     "Chase": (Case(Chase, 60_000), 600),
     "Switches": (Case(Switches, 40_000), 26),
+    "Recall, with memory": (Case(Recall, 10_000, {"memory": True}), 18),
+    "Cue, with memory": (Case(Cue, 10_000, {"memory": True}), 0.9),
 }
 
 
@@ -169,7 +171,8 @@ def good(seeds: list[int]) -> None:
     rows = []
     for name, (case, mark) in GOOD.items():
         for seed in seeds:
-            result = evaluate(make_model(case.make(), seed=seed).learn(case.steps), env=case.make(), verdict=True)
+            model = make_model(case.make(), seed=seed, **case.settings).learn(case.steps)
+            result = evaluate(model, env=case.make(), verdict=True)
             rows.append([name, seed, f"{result.mean:.2f}", result.mean >= mark, ", ".join(result.verdict.causes)])
     print_table(["Task", "Seed", "Score", "Is good", "Named"], rows)
     print(f"\n{sum(bool(x[3] and x[4]) for x in rows)} of {sum(x[3] for x in rows)} good runs get advice.")

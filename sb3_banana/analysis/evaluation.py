@@ -18,7 +18,7 @@ from sb3_banana.agents.pretrained import pretrained_names
 from sb3_banana.agents.run_folder import SweepFolder
 from sb3_banana.analysis.statistics import t_interval
 from sb3_banana.analysis.values import ValueRecorder, has_q_values
-from sb3_banana.analysis.verdict import FEWEST_EPISODES, WATCHED_EPISODES, Verdict, Watcher, judge, play_randomly
+from sb3_banana.analysis.verdict import FEWEST_EPISODES, Verdict, Watcher, judge, play_randomly
 from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.envs.banana import BananaEnv
 from sb3_banana.progress import showing_progress
@@ -138,7 +138,9 @@ def evaluate(
         bar = stack.enter_context(showing_progress(episodes, "Evaluating", show=progress_bar))
         scores, bananas, cut = [], [], 0
         for start in range(0, episodes, batch):
-            watches = [_all_of(recorder, watcher if start + row < WATCHED_EPISODES else None) for row in range(batch)]
+            watches = [
+                _all_of(recorder, watcher if watcher and watcher.wants(start + n) else None) for n in range(batch)
+            ]
             playing = list(map(Episode, envs, seeds[start : start + batch], [max_steps] * batch, watches))
             coins = list(map(np.random.default_rng, draws[start : start + batch]))
             list(play_together(agent, playing, epsilon, coins, batch))

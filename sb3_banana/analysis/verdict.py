@@ -18,7 +18,7 @@ from sb3_banana.ddqn import DoubleDQN
 from sb3_banana.spaces.memory import has_memory
 
 FEWEST_EPISODES = 10  # of the agent, and of random play
-WATCHED_EPISODES = 20  # watching slows an episode down
+_WATCHED_EPISODES, _WATCHED_STEPS = 20, 4000  # watching slows an episode down
 _RANDOM_STEPS, _MOST_RANDOM_EPISODES = 2000, 200
 _MOST_NUMBERS = 64  # in an observation. Past this, random play has too few steps for a regression
 _NO_REWARD = "Every episode scored {:g}, so no reward was seen: try more steps or an easier start."
@@ -50,6 +50,9 @@ class Watcher:
     def __init__(self, model: DoubleDQN) -> None:
         self.model, self.values = model, ValueRecorder(model) if has_q_values(model) else None
         self.seen: dict[Episode, list[int]] = defaultdict(list)
+
+    def wants(self, number: int) -> bool:
+        return number < _WATCHED_EPISODES and sum(map(len, self.seen.values())) < _WATCHED_STEPS
 
     def add(self, episode: Episode, observation: Any, *outcome: Any) -> None:
         self.seen[episode].append(hash(pickle.dumps(observation)))  # pictures would fill the memory
@@ -125,7 +128,8 @@ def _findings(
         if value - followed > max(abs(followed), np.abs(rewards).max() / 2):
             rule = "" if model.target_rule == "double" else ', or `target_rule="double"`'
             yield "values", _VALUES.format(value, followed, rule)
-    if len(training) and (rise := evidence.late_rise(steps, training)):
+    # An agent that already plays like the best episode of training only rose because it explored less and less.
+    if len(training) and np.mean(scores) < training.max() and (rise := evidence.late_rise(steps, training)):
         yield "rising", _RISING.format(*rise, f"`model.learn({model.lifetime_steps:_}, reset_num_timesteps=False)`")
 
 

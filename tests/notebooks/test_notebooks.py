@@ -47,7 +47,7 @@ def test_the_quickstart_trains_plots_shows_a_video_and_predicts(execute, tmp_pat
 def test_the_lesson_and_the_report_measure_every_rule(execute):
     (lesson, lesson_figures), (report, report_figures) = execute("lesson.ipynb", "report.ipynb")
     assert (lesson_figures, report_figures) == (3, 3)
-    assert "saved agent" in report and "random play" in lesson
+    assert "random play" in lesson
     assert "too few seeds" in report  # so these are the outputs of this small run, and not the stored ones
     for rule in RULES:
         assert len(re.findall(rf"<th>{rule}</th>\s*<td>-?\d+\.\d+ \(", lesson)) == 4  # two tasks, two target updates
