@@ -26,7 +26,7 @@ def usable_env(env: GymEnv | str | None, verbose: int) -> GymEnv | None:
         )
     if hasattr(env, "possible_agents") and not isinstance(env, gym.Env | VecEnv):
         raise ValueError(
-            f"{type(env).__name__} is a PettingZoo environment, with several agents, and a DQN trains one. Let a fixed "
+            "This is a PettingZoo environment, which has several agents, and a DQN trains one. Let a fixed "
             "opponent play the others, as examples/fixed_opponent.py does. See docs/memory-and-actions.md."
         )
     env = maybe_make_env(env, verbose)
