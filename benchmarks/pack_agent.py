@@ -33,7 +33,7 @@ def pack(model: Any, provenance: dict[str, Any], half: bool = False) -> tuple[by
     names = {*model._rules.names, "policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs"}
     arguments = {name: vars(model)[name] for name in sorted(names - {"stop_when_solved"})}
     arguments["learning_rate"] = model.lr_schedule(1)
-    arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]  # type: ignore[union-attr]
+    arguments["train_freq"] = [model.train_freq.frequency, model.train_freq.unit.value]
     description = {
         "format_version": FORMAT_VERSION,
         **provenance,

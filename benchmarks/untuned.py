@@ -26,7 +26,7 @@ from benchmarks.own_tasks import Harbour, RandomTable, Scheduler, Shop, TicTacTo
 from benchmarks.untuned_tasks import EIGHT, TWELVE, UNSEEN, Task
 from sb3_banana import DoubleDQN, make_model
 
-OWN_EPISODES, TABLE_STEPS = 1000, 20_000
+OWN_EPISODES, TABLE_STEPS = 1000, 50_000
 OWN = {task.__name__: task for task in (Shop, Harbour, Scheduler, TicTacToe)}
 OURS: dict[str, dict[str, Any]] = {
     "ddqn": {},
@@ -72,8 +72,8 @@ def task_named(name: str) -> Task:
         )
 
     choices = (random_action, OWN[name].best_action)
-    scores = (mean_score(OWN[name], lambda _, envs, act=act: map(act, envs), OWN_EPISODES) for act in choices)  # type: ignore[misc]
-    return Task(OWN[name], *scores, episodes=OWN_EPISODES)
+    poor, good = (mean_score(OWN[name], lambda _, envs, act=act: map(act, envs), OWN_EPISODES) for act in choices)  # type: ignore[misc]
+    return Task(OWN[name], poor, good, OWN_EPISODES)
 
 
 def measure(name: str, agent: str, seed: int, steps: int) -> dict[str, float]:
@@ -144,7 +144,7 @@ def tables(args: argparse.Namespace) -> None:
         model = make_model(task := RandomTable(seed), seed=seed).learn(TABLE_STEPS)
         return task.value(model.predict(np.arange(task.STATES), deterministic=True)[0]) / task.value(None)
 
-    seeds = range(1000 * args.seeds[0], 1000 * args.seeds[0] + 30)
+    seeds = range(1000 * args.seeds[-1], 1000 * args.seeds[-1] + 30)
     shares = [remembered(args.folder / f"table-{seed}.json", partial(share, seed)) for seed in seeds]
     print(f"Within 2% of value iteration: {np.sum(np.array(shares) >= 0.98)} of 30. The lowest is {min(shares):.3f}.")
 

@@ -64,29 +64,6 @@ VisualBanana-v0:
   learning_starts: 4800
   exploration_decay: 0.975
 
-# All five games of MinAtar. Not tuned: the settings of ddqn.yml, for fewer steps and with every extension on.
-MinAtar:
-  n_timesteps: 1000000
-  n_envs: 16
-  policy: MlpPolicy # on the flattened board
-  policy_kwargs:
-    net_arch: [128, 128, 64]
-  target_rule: double
-  n_steps: 3
-  cut_returns: false # tuned with returns that run on through random actions
-  gap_penalty: 0.5
-  gamma: 0.98
-  tau: 0.05
-  predict_with: target
-  learning_rate: lin_0.0008
-  weight_decay: 0.1
-  batch_size: 128
-  train_freq: 1 # steps of all 16 envs
-  buffer_size: 500000 # transitions, of up to 2 kB
-  learning_starts: 10000
-  exploration_fraction: 0.1
-  exploration_final_eps: 0.002
-
 # Any Atari game. Not tuned: the settings of ddqn.yml, with every extension on.
 atari:
   n_timesteps: 10000000

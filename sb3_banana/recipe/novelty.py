@@ -65,7 +65,7 @@ class Visits:
         """Counting visits shows no way where nearly all observations are new, or where none has been for long."""
         in_order = np.roll(self.keys[: self.buffer.size()], -self.buffer.pos, axis=0).ravel()
         ages = len(in_order) - np.unique(in_order, return_index=True)[1]  # of each one's first visit, in steps
-        return len(in_order) < RECENT or (np.sum(ages <= RECENT) < RECENT / 2 and ages.min() < LONG_AGO)
+        return len(in_order) < RECENT or bool(np.sum(ages <= RECENT) < RECENT / 2 and ages.min() < LONG_AGO)
 
     def scouts_rewards(self, model: "DoubleDQN") -> np.ndarray:
         buffer, size, step = self.buffer, self.buffer.size(), model.lifetime_steps

@@ -126,7 +126,7 @@ def stored_observations(model):
     stored, space = model.replay_buffer.observations, model.observation_space
     if isinstance(stored, dict):
         return {key: part[:ROWS, 0].reshape(ROWS, *space[key].shape).copy() for key, part in stored.items()}
-    return stored[np.arange(ROWS), 0]
+    return stored[np.arange(ROWS), 0].reshape(ROWS, *space.shape)
 
 
 def progress(model):

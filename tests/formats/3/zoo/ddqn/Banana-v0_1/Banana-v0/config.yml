@@ -1,0 +1,42 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 64
+  - - buffer_size
+    - 100
+  - - detach_target
+    - true
+  - - env_kwargs
+    - wall_friction: false
+  - - exploration_decay
+    - 0.995
+  - - exploration_final_eps
+    - 0.01
+  - - exploration_initial_eps
+    - 1
+  - - gamma
+    - 0.99
+  - - learning_rate
+    - 0.0005
+  - - learning_starts
+    - 64
+  - - loss
+    - mse
+  - - mask_source
+    - auto
+  - - n_timesteps
+    - 600000
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - stop_when_solved
+    - false
+  - - target_rule
+    - randomized
+  - - tau
+    - 0.01
+  - - train_freq
+    - 4

@@ -1,0 +1,44 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 128
+  - - buffer_size
+    - 100
+  - - cut_returns
+    - false
+  - - exploration_final_eps
+    - 0.1
+  - - exploration_steps
+    - 8000
+  - - gamma
+    - 0.995
+  - - learning_rate
+    - 0.004
+  - - learning_rate_halved_at
+    - 8000
+  - - learning_starts
+    - 100
+  - - loss
+    - huber
+  - - max_grad_norm
+    - 10
+  - - n_steps
+    - 20
+  - - n_timesteps
+    - 50000
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - replay_ratio
+    - 0.5
+  - - target_rule
+    - double
+  - - tau
+    - 0.02
+  - - train_freq
+    - 8

@@ -1,0 +1,54 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 64
+  - - buffer_size
+    - 100
+  - - env_kwargs
+    - desc: !!python/tuple
+      - SF
+      - FG
+  - - exploration_final_eps
+    - 0.15
+  - - exploration_hold
+    - 40
+  - - exploration_steps
+    - 6000
+  - - gamma
+    - auto
+  - - gap_penalty
+    - 0.5
+  - - learning_rate
+    - 0.0015
+  - - learning_rate_halved_at
+    - 25000
+  - - learning_starts
+    - 100
+  - - mask_source
+    - auto
+  - - n_steps
+    - 3
+  - - n_timesteps
+    - 100000
+  - - novelty
+    - true
+  - - planes
+    - true
+  - - policy
+    - auto
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - replay_ratio
+    - 0.5
+  - - scaling
+    - true
+  - - target_rule
+    - double
+  - - tau
+    - 0.02
+  - - train_freq
+    - 8
+  - - weight_decay
+    - auto

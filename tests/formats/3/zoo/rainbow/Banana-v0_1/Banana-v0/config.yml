@@ -1,0 +1,52 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 128
+  - - buffer_size
+    - 100
+  - - cut_returns
+    - false
+  - - dueling
+    - true
+  - - gamma
+    - 0.95
+  - - gap_penalty
+    - 0.5
+  - - learning_rate
+    - lin_0.003
+  - - learning_starts
+    - 2000
+  - - mask_source
+    - auto
+  - - mirror
+    - true
+  - - n_atoms
+    - 5
+  - - n_steps
+    - 5
+  - - n_timesteps
+    - 600000
+  - - noisy
+    - true
+  - - noisy_sigma
+    - 0.2
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - predict_with
+    - target
+  - - prioritized
+    - true
+  - - priority_alpha
+    - 0.5
+  - - priority_beta
+    - 0.4
+  - - target_rule
+    - double
+  - - tau
+    - 0.03
+  - - train_freq
+    - 16
+  - - weight_decay
+    - 0.1
