@@ -11,6 +11,7 @@ import io
 import sys
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -25,9 +26,19 @@ from benchmarks.hard_tasks import MOVES, Chase, Maze, Snake, Switches
 from benchmarks.untuned_tasks import newest, registered
 from sb3_banana import DoubleDQN, evaluate, make_model, register_with_zoo
 from sb3_banana.agents.run_folder import RunFolder
+from sb3_banana.analysis.evaluation import Evaluation
 
 
-class Toy(gym.Env):
+class Toy(gym.Env, ABC):
+    history: list[int]
+
+    @abstractmethod
+    def observe(self) -> Any: ...
+
+    @abstractmethod
+    def act(self, action: int) -> tuple[float, bool, bool]:
+        """The reward, and whether the step terminates or truncates."""
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self.steps, self.history = 0, []
@@ -114,7 +125,7 @@ class Case(NamedTuple):
     advice: dict[str, Any] = {}  # noqa: RUF012  # settings to change, or else "more_steps" or an easier "make"
 
 
-PLAIN = {"target_rule": "double", "tau": 0.01, "learning_rate": 0.001, "train_freq": 4, "learning_starts": 500}
+PLAIN: dict[str, Any] = {"target_rule": "double", "tau": 0.01, "learning_rate": 0.001, "learning_starts": 500}
 PLAIN |= {"exploration_decay": None, "exploration_fraction": 0.3, "exploration_final_eps": 0.05}
 VANILLA = {"target_rule": "vanilla", "gamma": 0.95}
 SLOW = {"tau": 0.001, "exploration_fraction": None, "exploration_decay": 0.99, "learning_rate": 0.0005}
@@ -152,7 +163,7 @@ GOOD = {
 
 
 def failing(seeds: list[int]) -> None:
-    def row(name: str, case: Case, seed: int) -> list[object]:
+    def row(name: str, case: Case, seed: int) -> list[Any]:
         def train(make: Callable[[], gym.Env] = case.make, **changes: Any) -> DoubleDQN:
             return DoubleDQN("MlpPolicy", make(), seed=seed, **PLAIN | case.settings | changes).learn(case.steps)
 
@@ -160,7 +171,7 @@ def failing(seeds: list[int]) -> None:
         more = case.advice.get("more_steps")
         model = model.learn(more, reset_num_timesteps=False) if more else train(**case.advice)
         after = evaluate(model, env=case.advice.get("make", case.make)())
-        return [name, seed, case.cause, ", ".join(before.verdict.causes), f"{before.mean:.2f}", f"{after.mean:.2f}"]
+        return [name, seed, case.cause, _named(before), f"{before.mean:.2f}", f"{after.mean:.2f}"]
 
     header = ["Run", "Seed", "Cause", "Named", "Score", "After the advice"]
     print_table(header, rows := [row(name, case, seed) for name, case in FAILING.items() for seed in seeds])
@@ -168,12 +179,12 @@ def failing(seeds: list[int]) -> None:
 
 
 def good(seeds: list[int]) -> None:
-    rows = []
+    rows: list[list[Any]] = []
     for name, (case, mark) in GOOD.items():
         for seed in seeds:
             model = make_model(case.make(), seed=seed, **case.settings).learn(case.steps)
             result = evaluate(model, env=case.make(), verdict=True)
-            rows.append([name, seed, f"{result.mean:.2f}", result.mean >= mark, ", ".join(result.verdict.causes)])
+            rows.append([name, seed, f"{result.mean:.2f}", result.mean >= mark, _named(result)])
     print_table(["Task", "Seed", "Score", "Is good", "Named"], rows)
     print(f"\n{sum(bool(x[3] and x[4]) for x in rows)} of {sum(x[3] for x in rows)} good runs get advice.")
 
@@ -193,6 +204,11 @@ def cost(seeds: list[int]) -> None:
         added = np.median(times[True] - times[False])
         rows.append([env_id, f"{steps:,}", f"{whole:.1f} s", f"{added:.2f} s", f"{added / (whole - added):.1%}"])
     print_table(["Task", "Steps", "CPU time of the run", "Of the verdict", "Added"], rows)
+
+
+def _named(result: Evaluation) -> str:
+    assert result.verdict is not None
+    return ", ".join(result.verdict.causes)
 
 
 def _cpu_seconds(work: Callable[[], object]) -> float:
