@@ -11,6 +11,8 @@ _AS_BEFORE = {"predict_with": "online", "mask_source": None, "cut_returns": Fals
 def upgrades_for(settings: Settings) -> Settings:
     """Attributes that older releases and stock ``DQN`` do not save, and that follow from those that they do."""
     upgrades: Settings = {name: value for name, value in _AS_BEFORE.items() if name not in settings}
+    if settings.get("format_version", 1) < 3:  # these have always gone on with the random numbers of their first run
+        upgrades["_seed_offset"] = 0
     if settings.get("weight_decay") == "adaptive":  # a rule that is gone had chosen this rate, or was about to begin
         upgrades["weight_decay"] = settings.get("_decay_rate") or 0.01
     if settings.get("format_version", 1) > 1:

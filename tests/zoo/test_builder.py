@@ -44,6 +44,8 @@ def test_a_users_class_trains_continues_plays_and_is_evaluated(train, zoo, user_
     zoo("enjoy", "--algo", "ddqn", "--env", "Banana-v0", "-f", "logs", "-n", 1, "--no-render")
     assert what_was_used() == {"built"}
     evaluate(second, 1)
+    assert "mine" not in sys.modules  # a file's name for a module imports nothing, and playing needs no _loss
+    evaluate(second, 1, trust=True)
     assert what_was_used() == {"built"}
     assert type(DoubleDQN.load(train("-i", second, "-n", 4, "-params", "algorithm_class:None"))) is DoubleDQN
 

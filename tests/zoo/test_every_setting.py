@@ -22,10 +22,10 @@ EARLY, LATE = 24, 72  # the steps before and after a change that is made on the 
 
 
 class Task(Scripted):
-    mirror_symmetry = ((1, 0), (1, 1), (1, 0))
+    mirror_symmetry = ((2, 1, 0), (1, 1, 1), (1, 0))
 
     def __init__(self):
-        super().__init__(length=3, scores=[13.0], observation_space=gym.spaces.Box(-5, 5, (2,)))
+        super().__init__(length=3, scores=[13.0], observation_space=gym.spaces.Box(-2, 2, (3, 3), np.int8))
 
     def action_masks(self):
         return np.array([True, self.steps != 1])
@@ -90,6 +90,14 @@ NEW_VALUES = {
     "mask_source": "auto",
     "scaling": True,
     "weight_decay": 0.5,
+    "cut_returns": False,
+    "replay_ratio": 0.5,
+    "learning_rate_halved_at": 10,
+    "exploration_steps": 30,
+    "novelty": True,
+    "planes": True,
+    "memory": True,
+    "priority_beta_steps": 1000,
     "dueling": False,
     "prioritized": False,
     "priority_alpha": 0.9,
@@ -105,14 +113,18 @@ NEEDS = {
     "optimize_memory_usage": {"replay_buffer_kwargs": {"handle_timeout_termination": False}, "prioritized": False},
     "target_rule": {"learning_rate": 0.1},  # so that the two networks disagree
     "priority_beta": {"buffer_size": 10, "train_freq": 2},  # a loaded model then learns before beta reaches 1
-    **{f"exploration_{name}": {"exploration_initial_eps": 1.0} for name in ("hold", "decay", "weights", "fraction")},
+    **{
+        f"exploration_{name}": {"exploration_initial_eps": 1.0}
+        for name in ("hold", "decay", "weights", "fraction", "steps")
+    },
+    "cut_returns": {"n_steps": 2},
     "detach_target": {"n_atoms": 1, "target_rule": "randomized"},
     "loss": {"n_atoms": 1},
     **{name: {"v_min": -10.0, "v_max": 20.0} for name in ("v_min", "v_max")},
 }
 
 ZOOS_OWN_FLAGS = {"seed", "verbose", "device", "tensorboard_log"}
-NETWORK = {"scaling", "mask_source", "dueling", "noisy", "noisy_sigma", "n_atoms", "v_min", "v_max"}
+NETWORK = {"scaling", "planes", "memory", "mask_source", "dueling", "noisy", "noisy_sigma", "n_atoms", "v_min", "v_max"}
 REFUSED = {
     "constructor": {"device"},
     "YAML": ZOOS_OWN_FLAGS,
