@@ -175,7 +175,7 @@ class DoubleDQN(DQN):
         log_interval: int | None = None,
     ) -> sb3.RolloutReturn:
         """Step the environments until an update is due. Callbacks read the local variables, under SB3's names."""
-        run, check_finite = self._run, finite.StepCheck(self._vec_normalize_env)
+        run, check_finite = self._run, finite.StepCheck(self._vec_normalize_env).check
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
         self._engine.refresh_for_acting()
@@ -191,7 +191,7 @@ class DoubleDQN(DQN):
             # 2. Step the environments. One whose episode ends is reset, and leaves its last observation in its info.
             new_obs, rewards, dones, infos = env.step(actions)
             is_over = dones.tolist()
-            ended = list(compress(infos, is_over))
+            ended = list(compress(infos, is_over)) if True in is_over else []
             check_finite(self.num_timesteps + env.num_envs, new_obs, rewards, ended)
             self.num_timesteps += env.num_envs
             if self.uses_masks:
@@ -211,7 +211,7 @@ class DoubleDQN(DQN):
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
 
             # 5. Move the clocks: epsilon, the learning rate and any timed target update.
-            run.count_step(len(ended))
+            run.steps, run.episodes = run.steps + 1, run.episodes + len(ended)
             self._epsilon.decay_per_episode(is_over)
             if self._team.siblings or self._team.turns:
                 self._team.count_step(self, rewards, is_over)
@@ -246,7 +246,8 @@ class DoubleDQN(DQN):
 
     def _on_step(self) -> None:
         """In place of SB3's, which would always move the target network on a clock of its own."""
-        self._epsilon.follow_schedule(self.lifetime_steps, self._run.length, self._current_progress_remaining)
+        if self._epsilon.users_schedule is not None or self._epsilon.settings.decay is None:
+            self._epsilon.follow_schedule(self.lifetime_steps, self._run.length, self._current_progress_remaining)
         self._n_calls += 1
         interval = self.target_update_interval
         if interval is not None and self._n_calls % max(interval // self.n_envs, 1) == 0:
@@ -429,7 +430,7 @@ class DoubleDQN(DQN):
         **kwargs: Any,
     ) -> tuple[int, BaseCallback]:
         total_timesteps = preparing.begin_run(self, total_timesteps, reset_num_timesteps)
-        check_finite = finite.StepCheck(self._vec_normalize_env)
+        check_finite = finite.StepCheck(self._vec_normalize_env).check
         ready = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         check_finite(self.num_timesteps, self._last_obs)
         preparing.check_masks(self, self._last_obs, [])

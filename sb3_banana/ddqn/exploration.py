@@ -88,14 +88,14 @@ class Epsilon(Owner):
                     self.value = max(self.value * self.settings.decay, self.settings.final_eps)
 
     def follow_schedule(self, step: int, run_length: int, progress_remaining: float) -> None:
-        """After each step: take the value of the user's schedule or of the linear one, if either is in use.
+        """After each step: take the value of the user's schedule, or else of the linear one.
 
         :param run_length: That of the first run, in environment steps. SB3 lets epsilon rise when a run is continued.
         """
-        start, floor, decay, fraction, steps = self.settings
+        start, floor, _, fraction, steps = self.settings
         if self.users_schedule is not None:
             self.value = self.users_schedule(progress_remaining)
-        elif decay is None:
+        else:
             span = steps or run_length * (SB3_FRACTION if fraction is None else fraction)
             progress = min((step - self.started_at) / span, 1.0) if span else 1.0
             self.value = floor + (1.0 - progress) * (start - floor)

@@ -30,14 +30,14 @@ def check_loss(loss: float, step: int) -> float:
 class StepCheck:
     """Checks what an environment returns. A ``VecNormalize`` has counted it by then, so that is undone.
 
-    Make it before the environment's first reset or step, and call it after each one.
+    Make it before the environment's first reset or step, and call ``check`` after each one.
     """
 
     def __init__(self, normalizer: VecNormalize | None) -> None:
         self.normalizer = normalizer
         self.sound_statistics = [] if normalizer is None else _statistics(normalizer)
 
-    def __call__(self, step: int, observations: Any, rewards: Any = None, ended: Sequence[dict] = ()) -> None:
+    def check(self, step: int, observations: Any, rewards: Any = None, ended: Sequence[dict] = ()) -> None:
         """:param ended: The infos of the episodes that have ended."""
         if self.normalizer is not None:  # it would clip an infinite value
             observations, rewards = self.normalizer.old_obs, None if rewards is None else self.normalizer.old_reward

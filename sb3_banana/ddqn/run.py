@@ -45,10 +45,6 @@ class Run(Owner):
     def start_rollout(self) -> None:
         self.steps = self.episodes = 0
 
-    def count_step(self, ended_episodes: int) -> None:
-        self.steps += 1
-        self.episodes += ended_episodes
-
     def is_update_due(self, train_freq: TrainFreq, step: int) -> bool:
         """Whether the rollout is complete. While the buffer is being refilled, the next one starts instead."""
         if (self.steps if train_freq.unit is STEP else self.episodes) < train_freq.frequency:

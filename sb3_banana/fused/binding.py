@@ -30,6 +30,7 @@ class Binding:
         self.tables = np.zeros((len(updates.ROLES), len(self.online)), np.int64)
         self.roles, self.tensors = list(roles), list(chain(*roles.values()))
         self.forms = list(map(_form, self.tensors))
+        self.weights = self.online + roles.get(updates.TARGET, [])
         self.addresses: list[int] = []
         self.follow_tensors()
         self.sizes = np.array([parameter.numel() for parameter in self.online], np.int64)
@@ -52,6 +53,12 @@ class Binding:
             # Holding the memory keeps every address valid, whatever becomes of the model's own tensors.
             self.addresses, self.memory = addresses, [tensor.detach() for tensor in self.tensors]
         return True
+
+    def follow_weights(self) -> bool:
+        """The same in a third of the time, where nothing could have moved gradients or moments but not the weights."""
+        return (
+            list(map(th.Tensor.data_ptr, self.weights)) == self.addresses[: len(self.weights)] or self.follow_tensors()
+        )
 
     def is_stale(self) -> bool:
         """Whether a part has been swapped: ``set_parameters`` replaces Adam's state, and a callback anything."""

@@ -93,6 +93,9 @@ def _encode(values: Any, places: Any, rows: Any, start: int, choices: Any, divis
     for i, place in enumerate(places):
         if place >= len(values):  # compiled code checks no index by itself
             raise ValueError("The environment's observations do not have the shape of its observation_space.")
+        # This is overwritten below. In so short a loop, the processor waits for many rows of a large buffer at once.
+        rows[i, start] = values[place, 0] + values[place, values.shape[1] // 2] + values[place, -1]
+    for i, place in enumerate(places):
         source, row = values[place], rows[i, start:]
         if len(choices) == 0:
             for j in range(len(source)):

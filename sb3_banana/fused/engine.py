@@ -16,8 +16,8 @@ from sb3_banana.fused.verdict import ACTING, LOSS, Learner, Twins, judge
 
 # Below this many multiplications in a product, threads cost more than they save and crowd other runs.
 THREADED_PRODUCT = 2**24
-# Without a callback or a subclass, next to nothing can patch a model in mid-run. So only its addresses are checked
-# before every update, and the rest, which takes a tenth of the time, before one in this many.
+# Without a callback or a subclass, next to nothing can patch a model in mid-run. So only its weights' addresses are
+# checked before every update, and the rest, which takes a tenth of the time, before one in this many.
 RARE_CHECKS = 50
 
 _thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
@@ -39,7 +39,9 @@ class Engine:
         self.is_judged = False
         self.compiled: CompiledMethods | None = None
         self.is_fresh = False  # whether the model has been checked, and only our own code has run since
+        self.is_collecting = False  # whether nothing but a rollout has run since the last check
         self.has_callbacks, self.checks = True, 0
+        self.followed: CompiledMethods | None = None
 
     def __reduce__(self) -> tuple:
         return _engine_for, (self.model,)  # a copy of the model has other tensors, so no address may go with it
@@ -49,18 +51,27 @@ class Engine:
         if not self.is_judged or (self.compiled is not None and self._is_stale(self.compiled)):
             self._choose()
         self.is_fresh = self.compiled is not None and not self.compiled.runs_users_code
+        self.is_collecting = False
 
     def _is_stale(self, compiled: CompiledMethods) -> bool:
         self.checks += 1
-        if self.has_callbacks or compiled.runs_users_code or self.checks % RARE_CHECKS == 0:
+        user_has_run = compiled.runs_users_code and not (self.is_collecting and compiled.has_plain_rollouts)
+        if self.has_callbacks or user_has_run or self.checks % RARE_CHECKS == 0:
             return compiled.binding.is_stale()
-        return not compiled.binding.follow_tensors()
+        return not compiled.binding.follow_weights()
 
     def refresh_for_acting(self) -> None:
         """At the start of a rollout. The check takes long, so the one that an update has just made will do."""
         if not self.is_fresh:
+            self.is_collecting = False
             self.refresh()
-        self.is_fresh = False
+        self.is_fresh, self.is_collecting = False, True
+
+    def follow(self, leader: "Engine") -> None:
+        """For a sibling's engine: check as rarely as the model's own does, and judge again whenever that has."""
+        self.has_callbacks = leader.has_callbacks
+        if leader.compiled is not self.followed:
+            self.followed, self.is_judged = leader.compiled, False
 
     @contextmanager
     def running(self, model: Learner, has_callbacks: bool) -> Iterator[None]:

@@ -43,6 +43,7 @@ class Layer(NamedTuple):
     kernel: Shape = (1, 1, 0, 0)  # likewise of its kernel, and then of its padding
     eps: float = 0.0
     learns: bool = False  # whether it or a layer before it has parameters
+    rectifies: bool = False  # whether a linear layer does the work of a ReLU that follows it, which saves a pass
 
 
 ROW = np.dtype([(name, {Shape: "4i8"}.get(kind, kind)) for name, kind in Layer.__annotations__.items()], align=True)
@@ -76,6 +77,7 @@ def describe(network: Any, head: Head | None, space: spaces.Space, n_actions: in
     features = (0, (extractor.features_dim,)) if head.planes else reader.add_extractor(extractor, space)
     scaled = 0 if reader.layers else math.prod(features[1])  # the twins scale the observation, and torch the features
     _require(all(len(scale) in (0, scaled) for scale in constants(network, head)[3:5]), "these input scales")
+    _require(all(map(is_plain_tensor, constants(network, head))), "scales or atoms that are not float32")
     trunk, ends, draws = reader.add_all(head.trunk, *features), list[int](), list[int]()
     for stream, n_outputs in zip(head.streams, (n_actions * n_atoms, n_atoms), strict=False):
         end, shape = reader.add_all(stream, *trunk, head.noisy_layer)
@@ -151,8 +153,12 @@ class _Reader:
         return joined, shape if len(parts) == 1 else (n_features,)
 
     def add_all(self, modules: list[Any], source: int, shape: Shape, noisy: type | None = None) -> tuple[int, Shape]:
+        first = len(self.layers)  # what came before may have other readers
         for step in (step for module in modules for step in _steps(module)):
-            source, shape = self.add(step, source, shape, noisy)
+            if type(step) is nn.ReLU and source > first and self.layers[-1].kind in (kernels.LINEAR, kernels.NOISY):
+                self.layers[-1] = self.layers[-1]._replace(rectifies=True)
+            else:
+                source, shape = self.add(step, source, shape, noisy)
         return source, shape
 
     def add(self, module: Any, source: int, shape: Shape, noisy: type | None) -> tuple[int, Shape]:

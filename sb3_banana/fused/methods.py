@@ -21,6 +21,19 @@ _stored = attrgetter("actions", "rewards", "dones", "timeouts")
 _grad = attrgetter("grad")
 
 
+class Number(float):
+    """The compiled loss. ``train`` asks for its ``item``, as it would a tensor's."""
+
+    item = float.__float__
+
+
+class Size(int):
+    """``np.random.randint`` spends half of its time on ``np.prod(size)``, unless the size knows the answer."""
+
+    def prod(self, **_: Any) -> int:
+        return self
+
+
 def stand_in(model: Learner, names: tuple[str, ...], twins: dict[str, Any]) -> Any:
     """What ``train`` gets as ``self``: an object with the model's attributes ``names``, but for some ``twins``.
 
@@ -43,13 +56,18 @@ class CompiledMethods:
         # The class that has written train(): DoubleDQN, or a user's copy of it.
         algorithm = next(each for each in reversed(type(model).__mro__) if each in SEALS)
         self.methods = {name: getattr(x, "__wrapped__", x) for name, x in SEALS[algorithm].names[algorithm].items()}
+        # Whether none of it runs in a rollout: a subclass may have a _loss and new methods, but overrides nothing else.
+        own = {name for each in type(model).__mro__ if each not in (*SEALS, *algorithm.__mro__) for name in vars(each)}
+        overridden = {name for name in own if hasattr(algorithm, name) and not name.startswith(("__", "_abc"))}
+        self.has_plain_rollouts = overridden <= {"_loss"} and self.parts >= {ACTING, TARGET_UPDATE}
         if verdict.layout is not None:
             head: Any = declared.find_head(model.q_net)
             (layers, draws), n_actions = verdict.layout, int(model.policy.action_space.n)
             self.encoder = Encoder(model.observation_space, model.q_net, head.planes)
             mask_end = self.encoder.end_of("action_mask") if model.uses_masks else 0
-            shared = (tensor.numpy() for tensor in constants(model.q_net, head))
-            self.network = np.array(layers, ROW), self.tables, n_actions, mask_end, ILLEGAL, *shared
+            self.constants = [tensor.numpy() for tensor in constants(model.q_net, head)]  # this holds their memory
+            shared = np.array([(x.ctypes.data, x.size, len(x)) for x in self.constants], np.int64)
+            self.network = np.array(layers, ROW), self.tables, n_actions, mask_end, ILLEGAL, shared
             gaussians = th.zeros(3, sum(draws), dtype=th.float32)  # a row for each pass of a gradient step
             self.gaussians, self.draws = gaussians.numpy(), [row.split_with_sizes(draws) for row in gaussians if draws]
             self.acting_gaussians = self.gaussians[0, :0], self.gaussians[0]  # without noise, and with it
@@ -94,11 +112,11 @@ class CompiledMethods:
         batch, places = self.kept_batch(batch_size, prioritized), np.zeros((2, batch_size), np.int64)
         if prioritized:
             self.indices, batch[-1][:] = model._draw_by_priority(batch_size)
-            places[:] = np.divmod(self.indices, buffer.n_envs)
+            np.divmod(self.indices, buffer.n_envs, places[0], places[1])
         else:
-            self.indices, places[0] = None, np.random.randint(0, buffer.size(), batch_size)
+            self.indices, places[0] = None, np.random.randint(0, buffer.size(), Size(batch_size))
             if buffer.n_envs > 1:  # with one choice, NumPy would draw nothing
-                places[1] = np.random.randint(0, buffer.n_envs, batch_size)
+                places[1] = np.random.randint(0, buffer.n_envs, Size(batch_size))
         n_steps, gamma = getattr(buffer, "n_steps", 1), float(getattr(buffer, "gamma", model.gamma))
         newest, limit = (buffer.pos - 1) % buffer.buffer_size, model._reviews.reward_limit or math.inf
         batches.gather(batch, _stored(buffer), places, newest, n_steps, gamma, float(limit))
@@ -120,7 +138,7 @@ class CompiledMethods:
         return batch
 
     def _loss(self, batch: Any, selector: th.nn.Module, evaluator: th.nn.Module) -> Any:
-        """Unlike its method, this writes the gradient at once, and returns the loss as a NumPy number."""
+        """Unlike its method, this writes the gradient at once, and returns the loss as a number."""
         model, online, gradients = self.model, self.binding.online, self.binding.gradients
         if type(batch) is not tuple:
             return model._loss(batch, selector, evaluator)
@@ -140,11 +158,11 @@ class CompiledMethods:
             model._update_priorities(self.indices, errors)
         model.logger.record_mean("train/q_mean", q_mean)
         model.logger.record_mean("train/td_error", td_error)
-        return np.float64(loss)
+        return Number(loss)
 
     def _optimize(self, loss: Any) -> None:
         tables = self.tables
-        if isinstance(loss, th.Tensor):  # a weight that it does not depend on gets no gradient, and is skipped
+        if type(loss) is not Number:  # a weight that it does not depend on gets no gradient, and is skipped
             for parameter in self.binding.online:
                 parameter.grad = None
             unit = getattr(self.model.q_net, "unit", None)

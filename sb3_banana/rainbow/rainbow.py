@@ -143,7 +143,7 @@ class Rainbow(DoubleDQN):
         actions, buffer_actions = super()._sample_action(learning_starts, action_noise, n_envs)
         if self.noisy and self.cut_returns and self.n_steps > 1 and self.num_timesteps >= learning_starts:
             greedy = self._team.greedy_actions(self, self._last_obs, noise=False)
-            self._random_actions.strayed += np.flatnonzero(buffer_actions != greedy).tolist()
+            self._random_actions.strayed += (buffer_actions != greedy).ravel().nonzero()[0].tolist()
         return actions, buffer_actions
 
     def _on_step(self) -> None:

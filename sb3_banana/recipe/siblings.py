@@ -44,6 +44,7 @@ class Sibling:
         lent = {"gamma": self.attributes.get("gamma"), "rewards": self.rewards}
         lent = {name: value for name, value in lent.items() if value is not None and name in of_buffer}
         models_own, buffers_own = {name: of_model[name] for name in self.attributes}, {x: of_buffer[x] for x in lent}
+        self.attributes["_engine"].follow(model._engine)
         try:
             of_model.update(self.attributes)
             of_buffer.update(lent)
@@ -58,6 +59,7 @@ class Sibling:
         of_model, of_sibling = learned_state(model), self.run(model, learned_state, model)
         restore_state(model, of_sibling)
         self.run(model, restore_state, model, of_model)
+        self.attributes["_engine"].is_judged = model._engine.is_collecting = False  # both optimizers have new tensors
 
 
 def learned_state(model: "DoubleDQN") -> dict[str, Any]:

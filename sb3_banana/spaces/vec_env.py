@@ -41,7 +41,8 @@ class LeanVecEnv(DummyVecEnv):
                 self.buf_obs[None][index] = observation  # type: ignore[index]
             else:
                 self._save_obs(index, observation)
-            infos.append(info.copy() if IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info))
+            is_flat = len(info) == 1 or IMMUTABLE.issuperset(map(type, info.values()))  # one is the flag from above
+            infos.append(info.copy() if is_flat else deepcopy(info))
         return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> VecEnvObs:

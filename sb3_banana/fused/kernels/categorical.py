@@ -16,7 +16,7 @@ def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for row in range(logits.shape[0]):
         highest = highests[row]
         for atom in range(logits.shape[1]):
-            highest = max(highest, logits[row, atom])
+            highest = logits[row, atom] if logits[row, atom] > highest else highest  # faster than max
         for atom in range(logits.shape[1]):
             difference = logits[row, atom] - highest
             odds[row, atom] = LOWEST_LOGIT if difference < LOWEST_LOGIT else difference  # unlike max, keeps a NaN

@@ -35,9 +35,11 @@ def linear(layer: Any, own: Pair, inputs: np.ndarray, outputs: np.ndarray) -> No
         sparse.multiply(weight, inputs, outputs, sparse.FORWARD)
     else:
         np.dot(inputs, weight.T, outputs)
+    lowest = ZERO if layer.rectifies else np.float32(-np.inf)
     for row in range(len(outputs)):
         for unit in range(len(bias)):
-            outputs[row, unit] += bias[unit]
+            value = outputs[row, unit] + bias[unit]
+            outputs[row, unit] = lowest if value < lowest else value
 
 
 @compiled

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sb3_banana.fused.kernels.categorical import project, softmax
-from sb3_banana.fused.kernels.network import Network, backward, forward
+from sb3_banana.fused.kernels.network import ATOMS, CENTRE, FACTOR, REACH, UNIT, Network, backward, constant, forward
 from sb3_banana.fused.kernels.sparse import copy_columns
 from sb3_banana.fused.kernels.updates import ONLINE, TARGET, ZERO
 from sb3_banana.jit import compiled
@@ -43,8 +43,8 @@ def loss_and_gradient(
     :param errors: Gets each transition's error, from which Rainbow makes its priority.
     """
     observations, actions, returns, discounts, weights = batch
-    _, tables, n_actions, _, _, _, atoms, units = network[:8]
-    size, unit, inputs = len(actions), units[0], _scaled(network, observations)
+    tables, n_actions, atoms = network[1], network[2], constant(network, ATOMS)
+    size, unit, inputs = len(actions), constant(network, UNIT)[0], _scaled(network, observations)
     # Without noise, one pass of the online network serves both s and s'.
     in_one_pass = gaussians.shape[1] == 0 and (selector == ONLINE or evaluator == ONLINE)
     assert in_one_pass or not through_next
@@ -95,7 +95,7 @@ def loss_and_gradient(
 @compiled
 def _scaled(network: Network, observations: np.ndarray) -> np.ndarray:
     """The twin of ``scale_inputs``."""
-    centre, factor, reach = network[8:]
+    centre, factor, reach = constant(network, CENTRE), constant(network, FACTOR), constant(network, REACH)
     inputs = np.empty_like(observations) if len(centre) else observations
     for row in range(len(inputs) if len(centre) else 0):
         scaled, limit, is_far = inputs[row], reach[0], False
@@ -111,7 +111,7 @@ def _scaled(network: Network, observations: np.ndarray) -> np.ndarray:
 @compiled
 def _q_values(network: Network, outputs: np.ndarray, observations: np.ndarray) -> np.ndarray:
     """``(batch, actions, atoms)`` to ``(batch, actions)``, with the twins of ``scale_values`` and ``legal_only``."""
-    n_actions, mask_end, illegal, _, atoms, units = network[2:8]
+    (n_actions, mask_end, illegal), atoms, units = network[2:5], constant(network, ATOMS), constant(network, UNIT)
     flat = outputs.reshape(-1, len(atoms))
     means = np.dot(softmax(flat)[0], atoms) if len(atoms) > 1 else flat.reshape(-1) * units[0]
     q_values = means.reshape(-1, n_actions)

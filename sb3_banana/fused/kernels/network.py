@@ -12,20 +12,27 @@ import sb3_banana.fused.kernels as kinds
 from sb3_banana.fused.kernels import layers
 from sb3_banana.fused.kernels.layers import Pair, pair
 from sb3_banana.fused.kernels.sparse import copy_columns
-from sb3_banana.fused.kernels.updates import GRADIENT
+from sb3_banana.fused.kernels.updates import GRADIENT, floats
 from sb3_banana.jit import compiled
 
 # The table of layers that layout.py makes, the addresses as [role, parameter], the number of actions, the column after
-# the observations' action mask or else 0, the value of an illegal action, and then the arrays of layout.constants.
+# the observations' action mask or else 0, the value of an illegal action, and a row for each of layout.constants with
+# its address, its size and its length. Every further array would make each call slower.
 Network = tuple[Any, ...]
 Tape = tuple[list[np.ndarray], list[Pair], np.ndarray]  # each activation, each layer's weights as used, and the noise
+JOINT, ATOMS, UNIT, CENTRE, FACTOR, REACH = range(6)
+
+
+@compiled
+def constant(network: Network, which: int) -> np.ndarray:
+    return floats(network[5][which, 0], network[5][which, 1])
 
 
 @compiled
 def forward(network: Network, addresses: np.ndarray, observations: np.ndarray, gaussians: np.ndarray) -> Any:
     """The outputs, ``(batch, actions, atoms)``, and what ``backward`` needs. Without C51, there is one atom."""
-    table, n_actions, joint = network[0], network[2], network[5]
-    noise = np.empty_like(gaussians)
+    table, n_actions = network[0], network[2]
+    noise = np.empty_like(gaussians) if len(gaussians) else gaussians
     for i in range(len(noise)):
         noise[i] = np.copysign(np.sqrt(abs(gaussians[i])), gaussians[i])
     activations, weights = [observations], []
@@ -45,7 +52,7 @@ def forward(network: Network, addresses: np.ndarray, observations: np.ndarray, g
         elif kind == kinds.TANH:
             layers.tanh(inputs, outputs)
         elif kind == kinds.JOINT_VALUES:
-            layers.joint_values(joint, inputs, outputs)
+            layers.joint_values(constant(network, JOINT).reshape(network[5][JOINT, 2], -1), inputs, outputs)
         elif kind == kinds.DUELING:
             layers.dueling(inputs, activations[layer.other], outputs)
         elif kind == kinds.COLUMNS:
@@ -70,6 +77,8 @@ def backward(network: Network, tape: Tape, at_outputs: np.ndarray) -> None:
         goes_on = layer.source > 0 and table[layer.source - 1].learns
         if not layer.learns:
             continue
+        if layer.rectifies:
+            slope = layers.relu_backward(outputs, slope)
         if kind in (kinds.LINEAR, kinds.NOISY):
             slope = layers.linear_backward(layer, own, at, inputs, slope, goes_on)
         elif kind == kinds.CONVOLUTION:
@@ -81,7 +90,8 @@ def backward(network: Network, tape: Tape, at_outputs: np.ndarray) -> None:
         elif kind == kinds.TANH:
             slope = layers.tanh_backward(outputs, slope)
         elif kind == kinds.JOINT_VALUES:
-            slope = layers.joint_values(network[5].T.copy(), slope, np.empty_like(inputs))
+            joint = constant(network, JOINT).reshape(network[5][JOINT, 2], -1)
+            slope = layers.joint_values(joint.T.copy(), slope, np.empty_like(inputs))
         elif kind == kinds.DUELING:
             slope, slopes[layer.other] = layers.dueling_backward(slope, table[layer.other - 1].n_out)
         elif kind == kinds.JOIN:
