@@ -249,3 +249,25 @@ def test_a_global_optimizer_hook_is_called():
     calls = []
     with register_optimizer_step_post_hook(lambda *_: calls.append(1)):
         assert make().learn(100)._n_updates == len(calls) > 0
+
+
+@pytest.mark.parametrize("method", ["_on_step", "_loss"])
+def test_a_subclass_that_changes_the_model_is_obeyed_without_any_callback(method):
+    def meddle(model, *args):
+        result = getattr(DoubleDQN, method)(model, *args)
+        if model.num_timesteps == 100:
+            model.q_net.register_forward_hook(lambda _, __, q_values: -q_values)
+        return result
+
+    cls = type("Meddling", (DoubleDQN,), {method: meddle})
+    assert_paths_agree(make(True, cls=cls).learn(200), make(False, cls=cls).learn(200), "hooks")
+
+
+def test_the_rivals_in_a_race_obey_a_patch_between_two_runs(monkeypatch):
+    model = make(gamma="auto").learn(60)
+    rivals = [sibling.attributes["_engine"] for sibling in model._team.siblings.values()]
+    assert {(engine.path, engine.has_callbacks) for engine in rivals} == {("fused", False)}
+    monkeypatch.setattr(th.nn.ReLU, "forward", lambda _, inputs: th.tanh(inputs))
+    with pytest.warns(UserWarning, match="has been patched"):
+        model.learn(4, reset_num_timesteps=False)
+    assert all("has been patched" in engine.path for engine in rivals)

@@ -164,7 +164,7 @@ def python_calls_per_step(model, callback):
 
 
 @pytest.mark.parametrize(
-    ("cls", "callback", "most"), [(DoubleDQN, None, 57), (DoubleDQN, lambda *_: True, 66), (Rainbow, None, 81)]
+    ("cls", "callback", "most"), [(DoubleDQN, None, 53), (DoubleDQN, lambda *_: True, 62), (Rainbow, None, 69)]
 )
 def test_a_step_makes_few_python_calls(cls, callback, most):
     """Most of a step's time goes to these calls. If you need more of them, see what benchmarks/speed.py says."""

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from sb3_banana import Rainbow
-from sb3_banana.fused import categorical as compiled
+from sb3_banana.fused.kernels import categorical as compiled
 from sb3_banana.rainbow import MlpPolicy
 from sb3_banana.rainbow.categorical import kl_divergence, logits_and_target, project
 from sb3_banana.rainbow.noisy import NoisyLinear, draw_noise
