@@ -57,8 +57,8 @@ class CompiledMethods:
         algorithm = next(each for each in reversed(type(model).__mro__) if each in SEALS)
         self.methods = {name: getattr(x, "__wrapped__", x) for name, x in SEALS[algorithm].names[algorithm].items()}
         # Whether none of it runs in a rollout: a subclass may have a _loss and new methods, but overrides nothing else.
-        own = {name for each in type(model).__mro__ if each not in (*SEALS, *algorithm.__mro__) for name in vars(each)}
-        overridden = {name for name in own if hasattr(algorithm, name) and not name.startswith(("__", "_abc"))}
+        names = {name for cls in type(model).__mro__ if cls not in (*SEALS, *algorithm.__mro__) for name in vars(cls)}
+        overridden = {name for name in names if hasattr(algorithm, name) and not name.startswith(("__", "_abc"))}
         self.has_plain_rollouts = overridden <= {"_loss"} and self.parts >= {ACTING, TARGET_UPDATE}
         if verdict.layout is not None:
             head: Any = declared.find_head(model.q_net)
