@@ -64,7 +64,8 @@ def test_noise_replaces_epsilon_unless_epsilon_is_asked_for(settings, epsilons):
 @pytest.mark.parametrize(("noisy_sigma", "actions"), [(2.0, {0, 1}), (0.0, None)])
 def test_noise_alone_explores_during_training(fused, noisy_sigma, actions):
     constant = Scripted(observation_space=spaces.Box(1, 1, (2,)))
-    model = make(constant, noisy_sigma=noisy_sigma, learning_rate=0.0, learning_starts=0, fused=fused).learn(60)
+    frozen = {"learning_rate": 0.0, "v_min": 0, "v_max": 1000}  # a support that moves would change the weights too
+    model = make(constant, noisy_sigma=noisy_sigma, learning_starts=0, fused=fused, **frozen).learn(60)
     greedy = int(model.predict(np.ones(2, np.float32), deterministic=True)[0])
     assert set(model.replay_buffer.actions.ravel()) == (actions or {greedy})
 
@@ -245,8 +246,8 @@ def test_a_nan_loss_stops_the_run_and_spares_the_priorities(fused, n_atoms):
 
 
 def test_a_support_that_clips_the_returns_gives_a_warning():
-    with pytest.warns(UserWarning, match="outside v_min=-1.0 to v_max=1.0"):
-        make(v_min=-1, v_max=1).learn(24)
+    with pytest.warns(UserWarning, match="outside v_min=-0.1 to v_max=0.1"):
+        make(v_min=-0.1, v_max=0.1).learn(24)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         make(v_min=0, v_max=100).learn(24)

@@ -34,7 +34,7 @@ def test_an_end_that_is_given_stays():
 @pytest.mark.parametrize("dueling", [True, False])
 def test_moving_the_atoms_keeps_the_q_values(dueling):
     model, x = make(v_min=0, v_max=10, dueling=dueling), th.randn(5, 2)
-    layers = model._output_layers(model.q_net)
+    layers = model.q_net.output_layers()
     with th.no_grad():
         layers[-1].bias.view(-1, 51).sub_((model.q_net.atoms - 6) ** 2)
         before = model.q_net(x)
@@ -46,7 +46,7 @@ def test_moving_the_atoms_keeps_the_q_values(dueling):
 def test_a_support_that_grows_a_thousandfold_keeps_the_order_and_size_of_the_q_values():
     model, x = make(v_min=0, v_max=1), th.ones(1, 2)
     model.q_net.trunk = th.nn.Sequential(model.q_net.trunk)  # which the twins do not know
-    layers = model._output_layers(model.q_net)
+    layers = model.q_net.output_layers()
     with th.no_grad():
         layers[0].bias.view(2, 51).sub_(5 * (model.q_net.atoms - th.tensor([[0.1], [0.9]])) ** 2)
         support.move_atoms(model.q_net.atoms, layers, -1400, 400)
