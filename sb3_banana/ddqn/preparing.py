@@ -51,7 +51,9 @@ def build(model: "DoubleDQN") -> None:
     if model.scaling and not hasattr(model, "format_version"):
         scaling.check_size(model.observation_space)
     # With its first seed, a model that is saved and loaded in rounds would play the same episodes in each.
-    model.set_random_seed(None if model.seed is None else (model.seed + model.lifetime_steps) % 2**32)
+    model.set_random_seed(
+        None if model.seed is None else (model.seed + vars(model).pop("_seed_offset", model.lifetime_steps)) % 2**32
+    )
     # A saved model may have been loaded only to play, so for it a buffer that is too large is no error yet.
     with suppress(buffers.BufferTooLargeError) if hasattr(model, "format_version") else nullcontext():
         ensure_buffer(model)
