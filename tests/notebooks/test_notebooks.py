@@ -33,7 +33,10 @@ def execute(tmp_path, monkeypatch):
 def text_and_figures(notebook):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = [output.get("data", {}) for output in outputs]
-    text = "\n".join([output.get("text", "") for output in outputs] + [data.get("text/html", "") for data in shown])
+    text = "\n".join(
+        [output.get("text", "") for output in outputs]
+        + [data.get("text/html", data.get("text/plain", "")) for data in shown]
+    )
     return text, sum("image/png" in data for data in shown)
 
 

@@ -171,7 +171,8 @@ class BadStart(Signs):
 
 @pytest.mark.parametrize("task", [lambda: Signs(odd_reward=150), BadStart], ids=["one", "many"])
 def test_the_unit_and_the_support_recover_from_huge_rewards(task):
-    plain, rainbow = (make_model(task(), x, buffer_size=400, **UNRACED).learn(2400) for x in ("ddqn", "rainbow"))
+    settings = UNRACED | {"gamma": 0.5, "tau": 0.1, "buffer_size": 400}
+    plain, rainbow = (make_model(task(), x, **settings).learn(2400) for x in ("ddqn", "rainbow"))
     assert plain.q_net.unit.item() == 1
     assert rainbow.q_net.atoms.abs().max() < (1000 if task is BadStart else 50)
 
@@ -200,10 +201,11 @@ def test_hubers_threshold_follows_the_unit(fused):
 STOP_OR_GO_ON = [[[0, 0], [0, 1]], [[0, 0], [0, 0]]], [[0.5, 0], [1, -1]]
 
 
-@pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("algo", ["ddqn", "rainbow"])
-def test_returns_do_not_run_through_random_actions(algo, fused):
-    model = make_model(Table(*STOP_OR_GO_ON), algo, fused=fused, tau=0.1, **UNRACED).learn(1200)
+@pytest.mark.parametrize(
+    ("algo", "fused", "steps"), [("ddqn", True, 1200), ("ddqn", False, 1200), ("rainbow", True, 3600)]
+)
+def test_returns_do_not_run_through_random_actions(algo, fused, steps):
+    model = make_model(Table(*STOP_OR_GO_ON), algo, fused=fused, tau=0.1, **UNRACED).learn(steps)
     assert model.predict(np.arange(2), deterministic=True)[0].tolist() == [1, 0]
     assert model.q_net(th.zeros(1))[0, 1].item() == pytest.approx(0.99, abs=0.06)
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from benchmarks.hard_tasks import Battery, Chase, DeepSea, Game2048, Maze, Snake
 from benchmarks.own_tasks import Scheduler, Shop, TicTacToe
-from sb3_banana import DoubleDQN, make_model
+from sb3_banana import DoubleDQN, evaluate, make_model
 from sb3_banana.recipe import boards
 from tests.ddqn.toys import Scripted, assert_paths_agree
 
@@ -66,7 +66,9 @@ def test_coordinates_and_counts_stay_numbers(task):
     ],
 )
 def test_the_piece_is_the_one_that_the_actions_steer_and_both_paths_agree(task, algo, piece):
-    fast, slow = (make_model(task(), algo, fused=fused, **SMALL).learn(304) for fused in (True, False))
+    # Adam's usual eps would magnify the rounding of gradients that are nearly 0.
+    settings = SMALL | {"policy_kwargs": {"net_arch": [16], "optimizer_kwargs": {"eps": 1e-3}}}
+    fast, slow = (make_model(task(), algo, fused=fused, **settings).learn(320) for fused in (True, False))
     assert_paths_agree(fast, slow)
     found = fast.q_net_target.features_extractor
     assert (None if found.piece < 0 else (found.channels[found.piece].item(), found.codes[found.piece].item())) == piece
@@ -91,4 +93,4 @@ def test_a_grid_of_measurements_stays_numbers():
 
 def test_snake_is_learned():
     model = make_model(Snake(), gamma=0.9, weight_decay=0.1, novelty=False, exploration_steps=3000, seed=0).learn(6000)
-    assert np.mean([score for _, score in model.episode_scores[-20:]]) > 2
+    assert evaluate(model, 20, env=Snake()).mean > 3

@@ -143,9 +143,9 @@ def test_env_kwargs_reach_training_evaluation_and_the_recorder(train, zoo, monke
 
     monkeypatch.setattr(BananaEnv, "__init__", spy)
     conf = HEAD + "  env_kwargs:\n    wall_friction: false\n"
-    train("--env-kwargs", "bite_slowdown:False", "--verbose", 0, conf=conf)  # a summary would play episodes too
+    train("--env-kwargs", "bite_slowdown:False", conf=conf)
     zoo("record_video", "--algo", "ddqn", "--env", "Banana-v0", "-f", "logs", "-n", 1, "--no-render")
-    assert made == [(False, False)] * 3
+    assert set(made) == {(False, False)} and len(made) >= 3  # the summary makes more
 
 
 def test_values_for_other_code_are_changed_only_where_yaml_misreads_them():
