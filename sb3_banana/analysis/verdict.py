@@ -99,7 +99,8 @@ def judge(scores: list[float], solved: bool | None, random: list[_RandomEpisode]
     """:param watcher: None for an agent to which our advice does not apply."""
     chance = [episode.score for episode in random]
     is_better = evidence.exceeds(scores, chance)
-    how = "solves the task" if solved else f"plays {'better' if is_better else 'no better'} than random"
+    better = "better" if is_better else "not clearly better" if np.mean(scores) > np.mean(chance) else "no better"
+    how = "solves the task" if solved else f"plays {better} than random"
     opening = f"The agent {how}: it scores {np.mean(scores):.2f}, and random play {np.mean(chance):.2f}."
     found = dict(list(_findings(watcher, scores, random, is_better))[:2] if watcher and not solved else [])
     return Verdict(" ".join([opening, *found.values()]), list(found), float(np.mean(chance)))
