@@ -88,7 +88,7 @@ def _replacements(path: Path, settings: Settings, algorithm: type, trust: bool) 
     replaced: Settings = {"buffer_size": 256, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
     # The class has been chosen already, and SB3 would make whatever environment the zip names as "env".
     replaced |= {"optimize_memory_usage": False, "algorithm_class": None, "env": None}
-    defaults = arguments_of(algorithm) | {"_episode_scores": []}
+    defaults: Settings = arguments_of(algorithm) | {"_episode_scores": []}
     pickled = {key for key, value in settings.items() if is_pickled(value) and key not in replaced}
     replaced |= {key: defaults.get(key) for key in pickled & _ONLY_FOR_LEARNING}
     has_own_play = settings.get("algorithm_class") and not settings.get("plays_like_algorithm")

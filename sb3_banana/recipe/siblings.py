@@ -78,6 +78,7 @@ def restore_state(model: "DoubleDQN", state: dict[str, Any]) -> None:
     moments = {index: _as_tensors(arrays) for index, arrays in state["moments"].items()}
     model.policy.load_state_dict(_as_tensors(state["weights"]))
     model.policy.optimizer.load_state_dict({"state": moments, "param_groups": state["groups"]})
+    model._engine.is_judged = False  # the optimizer has new tensors, which compiled code has yet to find
     model._reviews.restore(dict(state["reviews"]))
     model._n_updates = state["n_updates"]
 

@@ -10,7 +10,7 @@ from sb3_banana import DoubleDQN, make_model
 from sb3_banana.recipe import novelty, race
 from sb3_banana.recipe.siblings import learned_state
 from sb3_banana.recipe.team import SCOUT
-from tests.ddqn.toys import Scripted
+from tests.ddqn.toys import Scripted, assert_same_state
 from tests.recipe.test_any_call import QUICK, Signs, Table
 
 # Take 1 now, or walk on for three steps and get 2. Only a gamma above 0.8 makes that worth it.
@@ -44,6 +44,15 @@ def test_the_best_score_wins_and_the_model_keeps_its_own_objects(short_race, fus
     assert network is model.q_net is model.policy.q_net and not model._team.siblings
     assert network(th.zeros(1))[0, 1].item() == pytest.approx(2 * 0.992**3, abs=0.1)
     assert capsys.readouterr().out.count("the scores have chosen gamma=0.992 and weight_decay=0.02") == 1
+
+
+def test_a_new_leader_learns_the_same_with_a_callback_and_in_pieces(short_race):
+    whole = make_model(Table(*PATIENCE), tau=0.1, **QUICK).learn(1200)
+    pieces = make_model(Table(*PATIENCE), tau=0.1, **QUICK)
+    for _ in range(3):
+        pieces.learn(400, lambda *_: True, reset_num_timesteps=False)
+    assert whole._team.leader != 0
+    assert_same_state(whole, pieces, exactly=True)
 
 
 def test_a_race_goes_on_after_loading(short_race, tmp_path):
