@@ -26,7 +26,7 @@ from benchmarks.own_tasks import Harbour, RandomTable, Scheduler, Shop, TicTacTo
 from benchmarks.untuned_tasks import EIGHT, TWELVE, UNSEEN, Task
 from sb3_banana import DoubleDQN, make_model
 
-OWN_EPISODES, TABLE_STEPS = 1000, 30_000
+OWN_EPISODES, TABLE_STEPS = 1000, 100_000
 OWN = {task.__name__: task for task in (Shop, Harbour, Scheduler, TicTacToe)}
 OURS: dict[str, dict[str, Any]] = {
     "ddqn": {},
