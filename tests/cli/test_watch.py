@@ -30,6 +30,13 @@ def empty_folder(tmp_path, monkeypatch):
 actions = pytest.fixture(record_actions, name="actions")
 
 
+def read_video(path):
+    """By default, imageio starts ffmpeg by a fork, which can crash once a test of real players has used gRPC."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+        return imageio.get_reader(path)
+
+
 def moments(**options):
     model = load_pretrained("ddqn")
     return play_episodes(model, make_env(model, render_mode="rgb_array"), **options)
@@ -56,7 +63,7 @@ def test_an_mp4_has_every_state_of_every_episode_at_the_asked_speed():
     result = cli("watch", "ddqn", "-n", 2, "--steps", 3, "--seed", 5, "--speed", 2, "-o", "new/a.MP4")
     assert result.exit_code == 0 and "Episode 2: score 0 in 3 steps" in result.stdout
     expected = np.array([moment.draw() for moment in moments(episodes=2, seed=5, max_steps=3)], int)
-    with imageio.get_reader("new/a.MP4") as reader:
+    with read_video("new/a.MP4") as reader:
         assert reader.get_meta_data()["fps"] == 20 and reader.get_meta_data()["pix_fmt"].startswith("yuv420p")
         frames = np.array(list(reader.iter_data()))
     assert frames.shape == expected.shape and np.abs(frames - expected).mean(axis=(1, 2, 3)).max() < 3
@@ -76,7 +83,7 @@ def test_a_gif_loops_at_real_speed_and_needs_no_display(monkeypatch):
 def test_other_algorithms_and_environments_can_be_watched(env_id, settings):
     small_model(env_id, **settings).save("model.zip")
     result = cli("watch", "model.zip", "--env", env_id, "--steps", 2, "-o", "a.mp4")
-    with imageio.get_reader("a.mp4") as reader:
+    with read_video("a.mp4") as reader:
         assert (result.exit_code, reader.count_frames()) == (0, 3)
 
 
