@@ -1,4 +1,4 @@
-"""The ``MinAtar`` entries on all five games, beside the published scores of DQN. It needs the minatar extra.
+"""The ``MinAtar`` entry on all five games, beside the published scores of DQN. It needs the minatar extra.
 
 python -m benchmarks.minatar_games [--algos ddqn] [--games Breakout] [--seeds 7 8] [--folder runs/minatar]
 
@@ -37,7 +37,7 @@ def result(folder: Path, algo: str, game: str, seed: int) -> tuple[float, float]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--algos", nargs="+", default=["ddqn", "rainbow"])
+    parser.add_argument("--algos", nargs="+", default=["ddqn"])
     parser.add_argument("--games", nargs="+", choices=PUBLISHED, default=PUBLISHED)
     parser.add_argument("--seeds", nargs="+", type=int, default=[7, 8], help="tuning saw 1 to 6, and 101")
     parser.add_argument("--folder", type=Path, default=Path("runs/minatar"))
