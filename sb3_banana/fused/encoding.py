@@ -120,21 +120,26 @@ def _add_planes(
     (n_channels, height, width), piece = cells.shape, pieces[0]
     if channels.min() < 0 or channels.max() >= n_channels or piece >= len(codes):
         raise IndexError("The planes of the features extractor do not fit its board.")
+    columns, area, places = cells.ravel(), height * width, np.argwhere(cells >= 0)
     for row in rows:
         flags, top, left = row[start:], -(high // 2), -(wide // 2)
         flags.fill(0)
-        for cell in range(height * width if piece >= 0 else 0):
-            if row[cells[channels[piece]].flat[cell]] == codes[piece]:
+        for cell in range(area if piece >= 0 else 0):
+            if row[columns[channels[piece] * area + cell]] == codes[piece]:
                 top, left = top + cell // width, left + cell % width
                 break
-        for channel, y, x in np.ndindex(cells.shape):
-            value = row[cells[channel, y, x]]
-            for plane in range(len(codes) if value != 0 else 0):  # no code is 0
+        for index in range(len(columns)):
+            value = row[np.uint32(columns[index])]  # unsigned, so that Numba does not look for a negative index
+            if value == 0:  # no code is 0
+                continue
+            channel, y, x = places[index, 0], places[index, 1], places[index, 2]
+            for plane in range(len(codes)):
                 if value != codes[plane] or channel != channels[plane] or plane == piece:
                     continue
                 if piece >= 0:
                     flags[(plane * high + min(max(y - top, 0), high - 1)) * wide + min(max(x - left, 0), wide - 1)] = 1
                 elif holds_board:
                     flags[(plane * height + y) * width + x] = 1
-        for y, x in np.ndindex((high if piece >= 0 else 0, wide)):
-            flags[(piece * high + y) * wide + x] = not (0 <= top + y < height and 0 <= left + x < width)
+        for y in range(high if piece >= 0 else 0):
+            for x in range(wide):
+                flags[(piece * high + y) * wide + x] = not (0 <= top + y < height and 0 <= left + x < width)

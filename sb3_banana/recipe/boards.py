@@ -94,10 +94,11 @@ class PlanesExtractor(BaseFeaturesExtractor):
     def fit(self, values: th.Tensor, next_values: th.Tensor, actions: th.Tensor) -> None:
         """Give new codes the planes that are left, and choose the piece from the first batch of transitions."""
         is_first = bool((self.codes == UNUSED).all())
-        seen = [th.unique(th.cat([values[:, cells], next_values[:, cells]])) for cells in self.cells]
+        both = th.cat([values, next_values])[:, self.cells].transpose(0, 1)
+        seen = [th.unique(of_channel[of_channel != 0]) for of_channel in both]
         is_coded = th.zeros(len(seen), dtype=th.bool)
         for channel in sorted(range(len(seen)), key=lambda channel: len(seen[channel])):
-            new = seen[channel][(seen[channel] != 0) & ~th.isin(seen[channel], self.codes[self.channels == channel])]
+            new = seen[channel][~th.isin(seen[channel], self.codes[self.channels == channel])]
             free = (self.codes == UNUSED).nonzero().ravel()[: len(new)]
             if len(free) == len(new):  # or else the channel holds numbers, not codes
                 self.channels[free], self.codes[free], is_coded[channel] = channel, new, True

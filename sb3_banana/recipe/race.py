@@ -38,14 +38,18 @@ def form(trials: Trials, step: int) -> tuple[float, float] | None:
     return scores.mean(), scores.std(ddof=1) / math.sqrt(len(scores))
 
 
-def ranking(trials: dict[int, Trials], step: int) -> list[int]:
-    """The entrants, the best first. A later one passes an earlier one only by more than luck would explain."""
+def ranking(trials: dict[int, Trials], step: int, leader: int) -> list[int]:
+    """The entrants, the best first. A later one passes an earlier one only by more than luck would explain.
+
+    The ``leader`` has shown that already, so it stays ahead for as long as its mean is higher at all.
+    """
     forms: dict[int, Any] = {entrant: form(each, step) for entrant, each in trials.items()}
 
     def beats(later: int, earlier: int) -> bool:
         if forms[later] is None or forms[earlier] is None:
             return False
-        return forms[later][0] - forms[earlier][0] > LEAD * math.hypot(forms[later][1], forms[earlier][1])
+        luck = 0 if later == leader else LEAD * math.hypot(forms[later][1], forms[earlier][1])
+        return forms[later][0] - forms[earlier][0] > luck
 
     ranked: list[int] = []
     for entrant in sorted(trials):

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from sb3_banana.ddqn import DoubleDQN
 
 INTERVAL = 750  # environment steps and gradient steps, counted together
+LATE_INTERVAL = 0.01  # as a share of all of those so far, once that is longer. Little changes late in a run.
 RULED_OUT = 4  # typical rewards by which an action is worse than the best one
-N_RANDOM, N_NEWEST = 256, 512  # transitions. The newest reach back to about the previous review.
+N_RANDOM, N_NEWEST = 256, 512  # transitions. Early on, the newest reach back to about the previous review.
 
 
 class Reviews(Owner):
@@ -32,7 +33,7 @@ class Reviews(Owner):
     def hold_when_due(self, model: "DoubleDQN") -> None:
         clock = model.lifetime_steps + model._n_updates
         if not (model.scaling or model.planes or model._review) or (
-            self.last is not None and 0 <= clock - self.last < INTERVAL
+            self.last is not None and 0 <= clock - self.last < max(INTERVAL, LATE_INTERVAL * clock)
         ):
             return
         self.last, random_state = clock, np.random.get_state()

@@ -139,7 +139,7 @@ class Team(Owner):
             self._judge(model, step)
 
     def _judge(self, model: "DoubleDQN", step: int) -> None:
-        ranked = race.ranking(self.trials, step)
+        ranked = race.ranking(self.trials, step, self.leader)
         if ranked[0] != self.leader:
             sibling = self.siblings[self.leader] = self.siblings.pop(ranked[0])
             sibling.trade_places(model)

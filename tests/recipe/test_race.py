@@ -29,9 +29,11 @@ def test_a_later_entrant_passes_an_earlier_one_only_by_more_than_luck():
     def trials(*scores):
         return [(100, score) for score in scores]
 
-    assert race.ranking({0: trials(0, 5, 10), 1: trials(6, 7, 8), 2: trials(20, 21, 22)}, 100) == [2, 0, 1]
-    assert race.ranking({0: trials(1, 1, 1), 1: trials(1, 1, 1), 2: trials(9, 9)}, 100) == [0, 1, 2]
-    assert race.ranking({0: [(1, 99)] * 9 + trials(1, 1, 1), 1: trials(2, 2, 2)}, 100) == [1, 0]
+    assert race.ranking({0: trials(0, 5, 10), 1: trials(6, 7, 8), 2: trials(20, 21, 22)}, 100, 0) == [2, 0, 1]
+    assert race.ranking({0: trials(1, 1, 1), 1: trials(1, 1, 1), 2: trials(9, 9)}, 100, 0) == [0, 1, 2]
+    assert race.ranking({0: [(1, 99)] * 9 + trials(1, 1, 1), 1: trials(2, 2, 2)}, 100, 0) == [1, 0]
+    assert race.ranking({0: trials(0, 5, 10), 1: trials(6, 7, 8)}, 100, leader=1) == [1, 0]
+    assert race.ranking({0: trials(0, 7, 14), 1: trials(6, 7, 8)}, 100, leader=1) == [0, 1]
     assert [race.losers([2, 1, 0], step) for step in (0, race.FIRST_DROP, race.LAST_DROP)] == [[], [1], [1, 0]]
 
 

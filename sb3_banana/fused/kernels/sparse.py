@@ -35,16 +35,22 @@ def multiply(weight: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, backwa
     It takes a few columns at a time, so that their weights stay in the processor's fastest cache.
     """
     taps, sums = _aligned_zeros(WORD, len(weight)), _aligned_zeros(len(outputs), len(weight))
-    n_lanes = sums.shape[1]
+    n_lanes, of_rows = sums.shape[1], np.empty(len(outputs), np.int64)
     if backward:
         copy_columns(outputs, 0, sums, 0)
     for start in range(0, inputs.shape[1], WORD):
+        for row in range(len(outputs)):
+            of_rows[row] = _nonzero_flags(inputs[row], start)
+        if not of_rows.any():  # such as a board's spare planes
+            for unit in range(len(weight) if backward else 0):
+                weight[unit, start : start + WORD].fill(0)
+            continue
         if backward:
             taps.fill(0)
         else:
             _transpose(weight[:, start:], taps)
         for row in range(len(outputs) - 1, -1, -1):
-            flags = _nonzero_flags(inputs[row], start)
+            flags = of_rows[row]
             while flags:
                 tap, flags = _trailing_zeros(flags), flags & (flags - 1)
                 value = inputs[row, start + tap]
