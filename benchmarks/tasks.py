@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.common import cpu_seconds, describe_machine, print_table, run_parts, zoo_run
 from sb3_banana import evaluate
 
-ENVS = ["CartPole-v1", "LunarLander-v3"]
+ENVS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"]
 
 
 def scores(args: argparse.Namespace) -> None:

@@ -98,7 +98,44 @@ CartPole-v1:
   exploration_steps: 8000
   exploration_final_eps: 0.1
 
-# Tuned for this task. docs/results.md has the results.
+# The next three are tuned for their tasks, on which the default entry ends a little lower.
+MountainCar-v0:
+  n_timesteps: 120000
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
+  loss: huber
+  max_grad_norm: 10
+  n_steps: 3
+  cut_returns: false # tuned with returns that run on through random actions
+  gamma: 0.99
+  target_update_interval: 300 # a copy, every so many environment steps
+  learning_rate: lin_0.004
+  batch_size: 128
+  train_freq: 16
+  gradient_steps: 8
+  buffer_size: 20000
+  learning_starts: 1000
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.04
+
+Acrobot-v1:
+  n_timesteps: 100000
+  n_envs: 8
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [64, 64, 64]
+  gamma: 0.98
+  tau: 0.03
+  learning_rate: lin_0.004
+  batch_size: 128
+  train_freq: 1
+  gradient_steps: 8
+  buffer_size: 50000
+  learning_starts: 1000
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.1
+
 LunarLander-v3:
   n_timesteps: 100000
   n_envs: 4

@@ -35,12 +35,12 @@ def multiply(weight: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, backwa
     It takes a few columns at a time, so that their weights stay in the processor's fastest cache.
     """
     taps, sums = _aligned_zeros(WORD, len(weight)), _aligned_zeros(len(outputs), len(weight))
-    n_lanes, of_rows = sums.shape[1], np.empty(len(outputs), np.int64)
+    width, n_lanes, of_rows = inputs.shape[1], sums.shape[1], np.empty(len(outputs), np.int64)
     if backward:
         copy_columns(outputs, 0, sums, 0)
-    for start in range(0, inputs.shape[1], WORD):
+    for start in range(0, width, WORD):
         for row in range(len(outputs)):
-            of_rows[row] = _nonzero_flags(inputs[row], start)
+            of_rows[row] = _nonzero_flags(inputs, row * width + start, width - start)
         if not of_rows.any():  # such as a board's spare planes
             for unit in range(len(weight) if backward else 0):
                 weight[unit, start : start + WORD].fill(0)
@@ -108,7 +108,7 @@ def _spread(inputs: np.ndarray, reach: np.ndarray, taps: np.ndarray, cells: np.n
     """Add each input times its ``taps`` to the ``cells`` that it reaches, or the other way round."""
     n_cells, n_adds = reach.shape
     for start in range(0, len(inputs), WORD):
-        flags = _nonzero_flags(inputs, start)
+        flags = _nonzero_flags(inputs, start, len(inputs) - start)
         while flags:
             column, flags = start + _trailing_zeros(flags), flags & (flags - 1)
             plane = np.int64(np.uint32(column) // np.uint32(n_cells))
@@ -126,13 +126,13 @@ def _add(taps: np.ndarray, tap: int, sums: np.ndarray, place: int, factor: np.fl
 
 
 @compiled
-def _nonzero_flags(values: np.ndarray, start: int) -> int:
-    """A bit for each of ``values[start : start + WORD]``. A branch for each would take longer than all the sums."""
-    if start + WORD <= len(values):
-        return _flags(values, start)
+def _nonzero_flags(values: np.ndarray, start: int, count: int) -> int:
+    """A bit for each of ``count`` values, up to a ``WORD``. A branch for each would take longer than all the sums."""
+    if start + WORD <= values.size:
+        return _flags(values, start) & (-1 if count >= WORD else (1 << count) - 1)
     flags = 0
-    for i in range(len(values) - start):
-        flags |= int(values[start + i] != 0) << i
+    for i in range(count):
+        flags |= int(values.flat[start + i] != 0) << i
     return flags
 
 
