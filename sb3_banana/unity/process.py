@@ -42,16 +42,13 @@ class PlayerProcess:
     def __init__(self, launch: Launch, port: int) -> None:
         _check_display(launch)
         self.folder = Path(tempfile.mkdtemp(prefix="sb3-banana-player-"))
-        self._keeper: subprocess.Popen[bytes] | None = None
-        self._player: subprocess.Popen[bytes] | None = None
-        try:
-            self._start(launch, port)
-        except BaseException:
-            self.stop(grace=0)
-            raise
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            self._start(launch, port, cleanup)
+            self._cleanup = cleanup.pop_all()
 
-    def _start(self, launch: Launch, port: int) -> None:
-        self._keeper = subprocess.Popen(
+    def _start(self, launch: Launch, port: int, cleanup: contextlib.ExitStack) -> None:
+        keeping = subprocess.Popen(
             [sys.executable, "-I", "-S", keeper.__file__, self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -59,7 +56,9 @@ class PlayerProcess:
             bufsize=0,
             **_DETACHED,
         )
-        lifeline = self._keeper.stdin
+        cleanup.enter_context(keeping)
+        cleanup.callback(keeping.kill)
+        lifeline = keeping.stdin
         assert lifeline is not None
         _lifelines.add(lifeline)
         # Each kind of player reads one of the port flags. Given only the other, an API-4 player dials a fixed port.
@@ -82,11 +81,13 @@ class PlayerProcess:
                     f"The system cannot run {launch.executable}: {error.strerror}. Check that the download is whole "
                     "and is for this processor: Apple silicon needs Rosetta, and a .x86 file needs 32-bit libraries."
                 ) from error
+        cleanup.callback(self._player.wait)
+        cleanup.callback(keeper.kill, self._player.pid)
         lifeline.write(str(self._player.pid).encode())
 
     def ending(self) -> str | None:
         """How the player ended, in words, or ``None`` while it runs."""
-        code = self._player.poll() if self._player else None
+        code = self._player.poll()
         if code is None:
             return None
         if -code in signal.valid_signals():
@@ -104,18 +105,8 @@ class PlayerProcess:
 
     def stop(self, grace: float) -> None:
         """Allow the player ``grace`` seconds to leave by itself, then kill it and remove its folder."""
-        try:
-            if self._player is not None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._player.wait(grace)
-        finally:
-            if self._player is not None:
-                keeper.kill(self._player.pid)
-                self._player.wait()
-            if self._keeper is not None:
-                with self._keeper:
-                    self._keeper.kill()
-            shutil.rmtree(self.folder, ignore_errors=True)
+        with self._cleanup, contextlib.suppress(subprocess.TimeoutExpired):
+            self._player.wait(grace)
 
 
 def _has_display() -> bool:
