@@ -9,13 +9,6 @@ from pathlib import Path
 from sb3_banana.unity.player import NoPlayerError, PlayerError
 
 SUFFIXES = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}  # 64 bits before 32
-SIGNATURES = {
-    b"\x7fELF": "Linux",
-    b"MZ": "Windows",
-    b"\xcf\xfa\xed\xfe": "macOS",
-    b"\xce\xfa\xed\xfe": "macOS",
-    b"\xca\xfe\xba\xbe": "macOS",
-}
 THIS_SYSTEM = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, "Linux")
 WHAT_TO_GIVE = "Give the path of the player's executable, of its folder or of its .app."
 
@@ -53,8 +46,9 @@ def find_build(given: str | os.PathLike[str]) -> Build:
         path = _player_in(path)
     executable = _program_in_app(path) if path.is_dir() else path
     in_app = executable.parent.name == "MacOS" and executable.parent.parent.name == "Contents"
-    system = _signed_system(executable) or ("macOS" if in_app else SUFFIXES.get(executable.suffix.lower()))
-    if system is None and (THIS_SYSTEM == "Windows" or not os.access(executable, os.X_OK)):  # always X_OK on Windows
+    system = "macOS" if in_app else SUFFIXES.get(executable.suffix.lower())
+    is_program = system or (THIS_SYSTEM != "Windows" and os.access(executable, os.X_OK))  # always X_OK on Windows
+    if not (is_program and executable.is_file()):
         raise PlayerError(f"{executable} is not a Unity player. {WHAT_TO_GIVE}")
     if system not in (None, THIS_SYSTEM):
         raise PlayerError(f"{path} is a build for {system}, and this is {THIS_SYSTEM}. Download the {THIS_SYSTEM} one.")
@@ -113,11 +107,3 @@ def _program_in_app(app: Path) -> Path:
     if not programs:
         raise PlayerError(f"{app} has no program in Contents/MacOS. Unpack the whole download again.")
     return programs[0]
-
-
-def _signed_system(executable: Path) -> str | None:
-    if not executable.is_file():
-        raise PlayerError(f"{executable} is not a Unity player. {WHAT_TO_GIVE}")
-    with executable.open("rb") as file:
-        start = file.read(4)
-    return next((system for signature, system in SIGNATURES.items() if start.startswith(signature)), None)
