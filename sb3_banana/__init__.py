@@ -8,35 +8,21 @@ import gymnasium
 from sb3_banana.solving import BANANA_THRESHOLD
 
 if TYPE_CHECKING:
-    from sb3_banana.agents.environment import make_env
-    from sb3_banana.agents.importing.checkpoints import import_checkpoint
-    from sb3_banana.agents.pretrained import load_pretrained
-    from sb3_banana.agents.raw import RawAgent
-    from sb3_banana.analysis.evaluation import diagnose, evaluate
-    from sb3_banana.analysis.plotting import plot
-    from sb3_banana.analysis.recording import record_video
-    from sb3_banana.ddqn import DoubleDQN
-    from sb3_banana.entries.builder import make_model
-    from sb3_banana.rainbow import Rainbow
-    from sb3_banana.spaces.observations import ReadableObservation
-    from sb3_banana.zoo import register_with_zoo
+    from sb3_banana.agents.environment import make_env as make_env
+    from sb3_banana.agents.importing.checkpoints import import_checkpoint as import_checkpoint
+    from sb3_banana.agents.pretrained import load_pretrained as load_pretrained
+    from sb3_banana.agents.raw import RawAgent as RawAgent
+    from sb3_banana.analysis.evaluation import diagnose as diagnose
+    from sb3_banana.analysis.evaluation import evaluate as evaluate
+    from sb3_banana.analysis.plotting import plot as plot
+    from sb3_banana.analysis.recording import record_video as record_video
+    from sb3_banana.ddqn import DoubleDQN as DoubleDQN
+    from sb3_banana.entries.builder import make_model as make_model
+    from sb3_banana.rainbow import Rainbow as Rainbow
+    from sb3_banana.spaces.observations import ReadableObservation as ReadableObservation
+    from sb3_banana.zoo import register_with_zoo as register_with_zoo
 
 __version__ = "0.1.0"
-__all__ = [
-    "DoubleDQN",
-    "Rainbow",
-    "RawAgent",
-    "ReadableObservation",
-    "diagnose",
-    "evaluate",
-    "import_checkpoint",
-    "load_pretrained",
-    "make_env",
-    "make_model",
-    "plot",
-    "record_video",
-    "register_with_zoo",
-]
 
 # Imported on first use, so that making an environment does not load torch.
 _HOMES = {
@@ -54,6 +40,7 @@ _HOMES = {
     "record_video": "sb3_banana.analysis.recording",
     "register_with_zoo": "sb3_banana.zoo",
 }
+__all__ = list(_HOMES)
 _ENTRY_POINTS = {
     "Banana-v0": "sb3_banana.envs.banana:BananaEnv",
     "BananaMemory-v0": "sb3_banana.envs.memory:make_memory_env",
