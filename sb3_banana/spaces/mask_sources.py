@@ -88,9 +88,10 @@ def _info_has_mask(env: gym.Env) -> bool:
 
 def _names_mask(cls: type) -> bool:
     """Whether the methods of a class, or the constants and functions that they use, hold the mask's name."""
-    if cls.__module__.startswith("sb3_banana."):
+    if vars(cls).get("only_relays_masks"):
         return False
     methods = [member for member in vars(cls).values() if isinstance(member, FunctionType)]
     used = [method.__globals__.get(name) for method in methods for name in method.__code__.co_names]
     parts = [getattr(x, "__code__", x) for x in methods + used if isinstance(x, str | FunctionType)]
-    return MASK.encode() in marshal.dumps([part for part in parts if type(part) in (str, CodeType)])
+    code = marshal.dumps([part for part in parts if type(part) in (str, CodeType)])
+    return MASK.encode() in code.replace(b"action_masks", b"")  # that method is looked for directly

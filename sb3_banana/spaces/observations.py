@@ -56,6 +56,8 @@ class ReadableObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     :param stackable: Make any mask a ``Box``, since ``VecFrameStack`` takes nothing else.
     """
 
+    only_relays_masks = True  # its code names the mask, but it puts none into the info
+
     def __init__(
         self,
         env: gym.Env,

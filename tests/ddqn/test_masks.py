@@ -12,7 +12,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_banana import DoubleDQN, Rainbow, make_model
+from sb3_banana import DoubleDQN, Rainbow, ReadableObservation, make_model
 from tests.ddqn.toys import assert_paths_agree
 
 PAY, GAMMA = np.array([3.0, -1.0, 2.0]), 0.5
@@ -198,6 +198,13 @@ def test_an_environment_that_names_no_mask_is_not_reset_before_learning():
     env = gym.make("CartPole-v1")
     assert not make(env=env, mask_source="auto").uses_masks
     assert env.unwrapped.state is None
+
+
+@pytest.mark.parametrize("env_id", ["Banana-v0", "BananaMemory-v0", "VisualBanana-v0"])
+def test_our_own_environments_and_wrapper_are_not_reset_to_look_for_a_mask(env_id):
+    env = gym.make(env_id)
+    assert not make(env=ReadableObservation(env), mask_source="auto").uses_masks
+    assert not env.get_wrapper_attr("has_reset")
 
 
 def test_a_model_that_has_learned_without_masks_goes_on_without(tmp_path):
