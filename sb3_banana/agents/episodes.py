@@ -29,12 +29,12 @@ class Episode:
     game, although the wrappers for training end an episode at each lost life.
 
     :param max_steps: Cuts it off.
-    :param watch: Is told of each step as the agent learned from it: this episode, the observation before the step, the
-        reward, and whether the step terminated or truncated.
+    :param watchers: The ``add`` of each is told of each step as the agent learned from it: this episode, the
+        observation before the step, the reward, and whether the step terminated or truncated.
     """
 
-    def __init__(self, env: gym.Env, seed: int | None = None, max_steps: int | None = None, watch: Any = None) -> None:
-        self.env, self._max_steps, self._watch = env, max_steps, watch
+    def __init__(self, env: gym.Env, seed: int | None = None, max_steps: int | None = None, *watchers: Any) -> None:
+        self.env, self._max_steps, self._watchers = env, max_steps, list(filter(None, watchers))
         self._task = env.get_wrapper_attr("task_score")() if env.has_wrapper_attr("task_score") else None
         self._has_lives = self._task is not None and env.has_wrapper_attr("was_real_done")
         if self._has_lives:
@@ -46,7 +46,7 @@ class Episode:
         self.score, self.over, self.is_cut = 0.0, False, False
 
     def step(self, action: Any) -> None:
-        seen = self._watch and deepcopy(self.observation)  # an environment may reuse its array
+        seen = self._watchers and deepcopy(self.observation)  # an environment may reuse its array
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.rewards.append(float(reward))
         self.over = terminated or truncated
@@ -56,8 +56,8 @@ class Episode:
         self.score = self.score + float(reward) if self._task is None else self._task.score
         if not self.over and len(self.rewards) == self._max_steps:
             self.over = self.is_cut = True
-        if self._watch:
-            self._watch(self, seen, float(reward), terminated, truncated or self.is_cut)
+        for watcher in self._watchers:
+            watcher.add(self, seen, float(reward), terminated, truncated or self.is_cut)
 
 
 def play_together(

@@ -1,6 +1,6 @@
 """Scoring an agent over many episodes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -138,10 +138,10 @@ def evaluate(
         bar = stack.enter_context(showing_progress(episodes, "Evaluating", show=progress_bar))
         scores, bananas, cut = [], [], 0
         for start in range(0, episodes, batch):
-            watches = [
-                _all_of(recorder, watcher if watcher and watcher.wants(start + n) else None) for n in range(batch)
+            playing = [
+                Episode(one, seeds[n], max_steps, recorder, watcher if watcher and watcher.wants(n) else None)
+                for n, one in enumerate(envs[: episodes - start], start)
             ]
-            playing = list(map(Episode, envs, seeds[start : start + batch], [max_steps] * batch, watches))
             coins = list(map(np.random.default_rng, draws[start : start + batch]))
             list(play_together(agent, playing, epsilon, coins, batch))
             scores += [episode.score for episode in playing]
@@ -177,11 +177,6 @@ def diagnose(model: ModelSource, episodes: int = 100, **options: Any) -> Verdict
     if (verdict := evaluate(model, episodes, verdict=True, **options).verdict) is None:
         raise ValueError(f"{model} is a sweep. Name one of its seeds.")
     return verdict
-
-
-def _all_of(*watchers: ValueRecorder | Watcher | None) -> Callable[..., object] | None:
-    """An episode's ``watch``."""
-    return (lambda *step: [watcher.add(*step) for watcher in watchers if watcher]) if any(watchers) else None
 
 
 def _bananas(episode: Episode) -> tuple[int | None, int | None]:

@@ -45,7 +45,7 @@ class Verdict:
 
 
 class Watcher:
-    """Takes notes on the greedy episodes of one of our trained models. Give its ``add`` to each as its ``watch``."""
+    """Takes notes on the greedy episodes of one of our trained models. Give it to each as one of its watchers."""
 
     def __init__(self, model: DoubleDQN) -> None:
         self.model, self.values = model, ValueRecorder(model) if has_q_values(model) else None
