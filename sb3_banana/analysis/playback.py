@@ -71,6 +71,10 @@ def play_episodes(
             yield Moment(env, _values_to_show(agent, episode.observation), number, steps, episode.score, episode.over)
 
 
+def frame_rate(env: gym.Env) -> float:
+    return env.metadata.get("render_fps", 30)
+
+
 def _values_to_show(agent: Any, observation: Any) -> np.ndarray | None:
     if isinstance(agent, NetworkAgent):
         return agent.q_values(observation[None])[0]

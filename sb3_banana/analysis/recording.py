@@ -1,6 +1,6 @@
 """Filming an agent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,9 @@ import gymnasium as gym
 from sb3_banana import checks
 from sb3_banana.agents.environment import open_env
 from sb3_banana.agents.models import ModelSource, load_model
-from sb3_banana.analysis.playback import Moment, play_episodes
-from sb3_banana.analysis.video import check_gif_length, write_video
-from sb3_banana.envs.banana import BananaEnv
+from sb3_banana.analysis.playback import frame_rate, play_episodes
+from sb3_banana.analysis.video import write_video
 from sb3_banana.progress import showing_progress
-from sb3_banana.sim.scene import EPISODE_STEPS
 
 
 def record_video(
@@ -46,38 +44,16 @@ def record_video(
     steps = None if steps is None else checks.whole_number("steps", steps, 1)
     speed, agent = checks.number("speed", speed, 0.1, 5), load_model(model, trust=trust)
     given = ({"render_mode": "rgb_array"} if env is None else {}) | (env_kwargs or {}) | options
-    with open_env(agent, env, env_id, given) as env:
-        moments = play_episodes(agent, env, episodes, seed, epsilon, steps)
-        fps, count = speed * frame_rate(env), count_frames(env, episodes, steps)
-        return record_moments(moments, path, fps, count, progress_bar)
-
-
-def record_moments(
-    moments: Iterable[Moment], path: str | Path, fps: float, count: int | None, progress_bar: bool
-) -> list[float]:
-    """Draw ``count`` moments, or an unknown number, into a video. Return the score of each episode."""
-    if count is not None and Path(path).suffix.lower() == ".gif":
-        check_gif_length(count)
     scores = []
 
-    def frames() -> Iterator[Any]:
-        with showing_progress(count or 0, "Recording", show=progress_bar and count is not None) as bar:
-            for moment in moments:
-                scores.extend([moment.score] if moment.last else [])
+    def frames(env: gym.Env) -> Iterator[Any]:
+        with showing_progress(episodes, "Recording", show=progress_bar) as bar:
+            for moment in play_episodes(agent, env, episodes, seed, epsilon, steps):
                 yield moment.draw()
-                bar.update()
+                if moment.last:
+                    scores.append(moment.score)
+                    bar.update()
 
-    write_video(frames(), path, fps)
+    with open_env(agent, env, env_id, given) as env:
+        write_video(frames(env), path, speed * frame_rate(env))
     return scores
-
-
-def frame_rate(env: gym.Env) -> float:
-    return env.metadata.get("render_fps", 30)
-
-
-def count_frames(env: gym.Env, episodes: int, steps: int | None) -> int | None:
-    """None where an episode's length is not known beforehand."""
-    if not isinstance(env.unwrapped, BananaEnv) or env.unwrapped.backend not in ("simulator", "api4"):
-        return None
-    limits = (steps, env.spec and env.spec.max_episode_steps, EPISODE_STEPS)
-    return episodes * (1 + min(limit for limit in limits if isinstance(limit, int)))

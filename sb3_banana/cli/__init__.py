@@ -1,34 +1,29 @@
-"""The ``sb3-banana`` command: what RL Zoo lacks. Each command is a module here with a click command of its name."""
+"""The ``sb3-banana`` command: what RL Zoo lacks. A command imports torch only when it runs, so that help is quick."""
 
-from importlib import import_module
-from pathlib import Path
-from pkgutil import iter_modules
+import warnings
 from typing import Any
 
 import click
 
 from sb3_banana import __version__
+from sb3_banana.cli import doctor, evaluate, export, import_, play, plot, sweep, watch
+
+_COMMANDS = [doctor.doctor, evaluate.evaluate, export.export, import_.import_]
+_COMMANDS += [play.play, plot.plot, sweep.sweep, watch.watch]
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        modules = iter_modules([str(Path(__file__).parent)])
-        return sorted(module.name.rstrip("_") for module in modules if not module.name.startswith("_"))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        name = "import_" if cmd_name == "import" else cmd_name
-        return getattr(import_module(f"{__name__}.{name}"), name)
-
     def invoke(self, ctx: click.Context) -> Any:
+        """Show warnings and mistakes as a line of text, without the file and source line that raised them."""
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                return super().invoke(ctx)
         except (ValueError, OSError) as mistake:  # their messages name the cause and the fix
             raise click.ClickException(str(mistake)) from mistake
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
     """Watch, evaluate, compare, import and export Banana agents.

@@ -1,39 +1,30 @@
 """Loading a command's MODEL, and telling the user how a course checkpoint was read."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from sb3_banana.agents.importing.checkpoints import ImportedNetwork
+from sb3_banana.agents.importing import checkpoints
+from sb3_banana.agents.models import is_checkpoint
 
 
 def load_checkpoint(source: str, activation: str | None) -> Any:
     """The model in a course checkpoint. Any other MODEL is returned as it is."""
-    from sb3_banana.agents.importing.checkpoints import read_checkpoint
-    from sb3_banana.agents.models import is_checkpoint
-
     if not is_checkpoint(source):
         if activation is not None:
             raise ValueError(f"--activation is only for a course checkpoint. {source} names its own activation.")
         return source
-    network = read_checkpoint(source, (activation or "relu").lower())
-    report_import(network, assumed_relu=activation is None, err=True)
-    return network.to_model()
+    return import_and_report(source, activation, err=True)
 
 
-def report_import(network: "ImportedNetwork", assumed_relu: bool, err: bool = False) -> None:
+def import_and_report(path: str, activation: str | None, err: bool = False, **choices: Any) -> Any:
     """Print what was read and assumed, and how well it plays. A warning follows if it seems to be misread."""
-    from sb3_banana.agents.importing.checkpoints import OWN_MODULE_ADVICE, POOR_SCORE, TRIAL_EPISODES, TRIAL_EPSILON
-
-    for line in network.describe():
-        click.echo(line, err=err)
-    if assumed_relu:
-        click.echo("ReLU is assumed between the layers, since a state dict does not show the activation.", err=err)
-    click.echo(
-        f"Trial score: {network.score:.1f} ({TRIAL_EPISODES} simulated episodes, epsilon {TRIAL_EPSILON})", err=err
-    )
-    if network.score < POOR_SCORE:
+    network = checkpoints.read_checkpoint(path, (activation or "relu").lower(), **choices)
+    lines, trial = network.describe(), f"{checkpoints.TRIAL_EPISODES} simulated episodes"
+    if activation is None:
+        lines.append("ReLU is assumed between the layers, since a state dict does not show the activation.")
+    lines.append(f"Trial score: {network.score:.1f} ({trial}, epsilon {checkpoints.TRIAL_EPSILON})")
+    if network.score < checkpoints.POOR_SCORE:
         better = network.far_better(network.other_readings())
         warning = [
             "Warning: This score is poor: the course's finished agents get 9 to 17.",
@@ -42,6 +33,8 @@ def report_import(network: "ImportedNetwork", assumed_relu: bool, err: bool = Fa
             "softmax, two layers with nothing between them, or a scaled input.",
             "If your model.py has another activation, give it with --activation. `sb3-banana import` also has "
             "--reading and --key.",
-            OWN_MODULE_ADVICE,
+            checkpoints.OWN_MODULE_ADVICE,
         ]
-        click.echo("\n  ".join(warning), err=err)
+        lines.append("\n  ".join(warning))
+    click.echo("\n".join(lines), err=err)
+    return network.to_model()

@@ -29,14 +29,27 @@ speed_option = click.option(
     help="Times real speed, from 0.1 to 5.  [default: 1]",
 )
 force_option = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
+activation_option = click.option(
+    "--activation",
+    metavar="NAME",
+    help="After each hidden layer of a checkpoint: relu (assumed), leaky_relu, elu, selu, gelu, silu, tanh or sigmoid.",
+)
 
 
 def model_options(command: Any) -> Any:
     """MODEL, and how to read it."""
-    activation = "For a course checkpoint: what follows each hidden layer, such as leaky_relu.  [default: relu]"
-    command = click.option("--activation", metavar="NAME", help=activation)(command)
-    command = click.option("--trust", is_flag=True, help="Let the file run code that is stored in it.")(command)
-    return click.argument("source", metavar="MODEL")(command)
+
+    @click.argument("source", metavar="MODEL")
+    @click.option("--trust", is_flag=True, help="Let the file run code that is stored in it.")
+    @click.option("--gym-packages", metavar="MODULE...", multiple=True, help="Modules of yours that the model needs.")
+    @activation_option
+    @wraps(command)
+    def run(gym_packages: Sequence[str], **others: Any) -> None:
+        for module in gym_packages:
+            checks.import_by_name("module", f"{module}:")
+        command(**others)
+
+    return run
 
 
 def env_options(command: Any) -> Any:
@@ -45,11 +58,8 @@ def env_options(command: Any) -> Any:
     @executable_option
     @click.option("--env", "env_id", metavar="ID", help="The environment, for a zip that does not name it.")
     @click.option("--env-kwargs", metavar="NAME:VALUE...", multiple=True, help="Options for it, as in Zoo.")
-    @click.option("--gym-packages", metavar="MODULE...", multiple=True, help="Modules that register it, as in Zoo.")
     @wraps(command)
-    def run(executable: str | None, env_kwargs: Sequence[str], gym_packages: Sequence[str], **others: Any) -> None:
-        for module in gym_packages:
-            checks.import_by_name("module", f"{module}:")
+    def run(executable: str | None, env_kwargs: Sequence[str], **others: Any) -> None:
         player = {} if executable is None else {"executable": executable}  # other environments lack this option
         command(env_kwargs=dict(map(_parse_option, env_kwargs)) | player, **others)
 

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._loading import load_checkpoint
-from sb3_banana.cli._report import plain_warnings
 
 if TYPE_CHECKING:
     from sb3_banana.analysis.evaluation import Evaluation
@@ -48,13 +46,14 @@ def evaluate(
       sb3-banana evaluate submissions --table grades.csv
     """
     from sb3_banana.analysis import evaluation, verdict
+    from sb3_banana.cli._loading import load_checkpoint
 
     if table is not None:
         if any([as_json, arguments.pop("trust"), arguments.pop("values")]):
             raise ValueError("--table takes none of --trust, --values and --json. Use them on one agent at a time.")
         return _grade(Path(source), table, force, activation, arguments)
     arguments["verdict"] = arguments["episodes"] >= verdict.FEWEST_EPISODES
-    with plain_warnings(), redirect_stdout(sys.stderr):  # whatever loading prints must not end up in the JSON
+    with redirect_stdout(sys.stderr):  # whatever loading prints must not end up in the JSON
         result = evaluation.evaluate(load_checkpoint(source, activation), progress_bar=True, **arguments)
     click.echo(json.dumps(asdict(result)) if as_json else _describe(result))
 

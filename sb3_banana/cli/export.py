@@ -2,28 +2,16 @@ from pathlib import Path
 
 import click
 
-from sb3_banana.checks import import_by_name
 from sb3_banana.cli import _options
-from sb3_banana.cli._loading import load_checkpoint
-from sb3_banana.cli._report import plain_warnings
 from sb3_banana.files import atomic_write
 
 
-@click.command(short_help="Write an agent's network as ONNX or a state dict.")
+@click.command(cls=_options.ZooStyleCommand, short_help="Write an agent's network as ONNX or a state dict.")
 @_options.model_options
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The .onnx, .pth or .pt to write.")
 @click.option("--network-only", is_flag=True, help="Write the bare network, even if that is not the whole agent.")
-@click.option("--gym-packages", metavar="MODULE", multiple=True, help="A module of yours that the model needs.")
 @_options.force_option
-def export(
-    source: str,
-    trust: bool,
-    activation: str | None,
-    output: Path,
-    network_only: bool,
-    gym_packages: list[str],
-    force: bool,
-) -> None:
+def export(source: str, trust: bool, activation: str | None, output: Path, network_only: bool, force: bool) -> None:
     """Write the Q-network that an agent plays with as ONNX, or as a plain PyTorch state dict.
 
     MODEL is a zip, a Zoo run folder, a course checkpoint or the name of a shipped agent. ONNX needs an extra:
@@ -37,11 +25,9 @@ def export(
     _options.check_output(output, force, [".onnx", ".pth", ".pt"])
     from sb3_banana.agents.export import check_holds_agent, to_onnx, to_state_dict
     from sb3_banana.agents.models import load_model
+    from sb3_banana.cli._loading import load_checkpoint
 
-    for module in gym_packages:
-        import_by_name("module", f"{module}:")
-    with plain_warnings():
-        model = load_model(load_checkpoint(source, activation), trust=trust)
+    model = load_model(load_checkpoint(source, activation), trust=trust)
     is_onnx, record = output.suffix.lower() == ".onnx", model.env_record
     if not network_only:
         check_holds_agent(model, is_onnx)

@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._report import plain_warnings, print_summary
 
 
 @click.command(short_help="Draw learning curves, and compare settings.")
@@ -68,16 +67,15 @@ def plot(
     from sb3_banana.analysis.figure import FIGURE_SUFFIXES
     from sb3_banana.analysis.plotting import draw_and_write
     from sb3_banana.analysis.table_files import TABLE_SUFFIXES, as_markdown
+    from sb3_banana.analysis.tables import summary_table
 
     _options.check_output(output, force, FIGURE_SUFFIXES)
     if table is not None:
         _options.check_output(table, force, TABLE_SUFFIXES)
     kinds = list(dict.fromkeys(" ".join(curves).replace(",", " ").split()))
-    with plain_warnings():
-        groups = group_runs(sources, env_id)
-        by_task = {name: (poor, good) for name, poor, good in scales}
-        _, tables = draw_and_write(groups, kinds, x_axis, title, output, table, by_task)
-    print_summary(groups)
+    groups, by_task = group_runs(sources, env_id), {name: (poor, good) for name, poor, good in scales}
+    _, tables = draw_and_write(groups, kinds, x_axis, title, output, table, by_task)
+    click.echo("\n" + as_markdown(summary_table(groups)))
     if kinds != ["training"] or len(tables[0].rows) > 1:
         click.echo("\n".join(map(as_markdown, tables)))
     for path in filter(None, (output, table)):

@@ -1,20 +1,11 @@
-import os
 import re
+from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from sb3_banana.cli._report import plain_warnings, print_summary
-
-if TYPE_CHECKING:
-    from sb3_banana.zoo.sweep import Sweep
-
 MAX_SEEDS = 10_000
 _ENV_HELP = "As in Zoo. Several, separated by commas, get a subfolder each."
-_OWN_FLAGS = {"--seed": "--seeds", "--log-folder": "-f", "-f": "-f", "--algo": "--algo", "--env": "--env"}
-_OWN_FLAGS |= {"-conf": "-conf", "--conf-file": "-conf", "--seeds": "--seeds", "-j": "-j", "--jobs": "-j"}
-_SEARCH_FLAGS = ("-optimize", "--optimize-hyperparameters")
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -34,26 +25,21 @@ def parse_seeds(text: str) -> list[int]:
 
 
 class _ZooCommand(click.Command):
-    """Hands on what it does not know. Click would take Zoo's ``-conf`` for ``-c -o -n -f``, and pick out our ``-f``."""
+    """Hands on what it does not know. Argparse picks out our flags, since Zoo would read them so, abbreviations too."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        takes_value = {flag: not getattr(p, "is_flag", False) for p in self.get_params(ctx) for flag in p.opts}
-        ours: list[str] = []
-        theirs: list[str] = []
-        rest = iter(args)
-        for argument in rest:
-            flag = argument.partition("=")[0]
-            if argument == "--":
-                theirs += rest
-            elif argument[2:] and argument[:2] in ("-j", "-f"):  # as in -j2 or -j=2
-                ours += [argument[:2], argument[2:].removeprefix("=")]
-            elif flag.startswith("-") and flag in takes_value:
-                ours.append(argument)
-                if takes_value[flag] and flag == argument and (value := next(rest, None)) is not None:
-                    ours.append(value)
-            else:
-                theirs.append(argument)
-        return super().parse_args(ctx, [*ours, "--", *theirs] if theirs else ours)
+        parser = ArgumentParser(ctx.command_path, usage=SUPPRESS, add_help=False)
+        for option in self.params[:-1]:
+            parser.add_argument(*option.opts, dest=option.opts[-1])
+        parser.add_argument("-optimize", "--optimize-hyperparameters", action="store_true")
+        parser.add_argument("--seed")
+        ours, theirs = parser.parse_known_args([word for word in args if word != "--"])
+        if vars(ours).pop("optimize_hyperparameters"):
+            raise ValueError("A sweep trains one setting. For a search, run `python -m rl_zoo3.train -optimize`.")
+        if vars(ours).pop("seed") is not None:
+            raise ValueError("A sweep sets each run's --seed itself. Give --seeds.")
+        given = [word for flag, value in vars(ours).items() if value is not None for word in (flag, value)]
+        return super().parse_args(ctx, [*given, *{*theirs} & {*ctx.help_option_names}, "--", *theirs])
 
 
 @click.command(cls=_ZooCommand, short_help="Train one setting with many seeds, on all cores.")
@@ -86,11 +72,14 @@ def sweep(
       sb3-banana sweep --seeds 1-10 -f logs/published -conf ddqn-published.yml -n 210000
     """
     chosen = parse_seeds(seeds)
-    _check_zoo_arguments(zoo_arguments)
+    if zoo_arguments and not (stray := zoo_arguments[0]).startswith("-"):
+        raise ValueError(f"Unexpected {stray!r}. Write seeds without spaces, as in --seeds 1,2,3 or --seeds 1-3.")
     from sb3_banana.agents.run_folder import SweepFolder
     from sb3_banana.analysis.comparison import group_runs
+    from sb3_banana.analysis.table_files import as_markdown
+    from sb3_banana.analysis.tables import summary_table
     from sb3_banana.zoo.commands import python_command
-    from sb3_banana.zoo.sweep import Sweep
+    from sb3_banana.zoo.sweep import Sweep, run_sweep
 
     env_ids = list(dict.fromkeys(env_id.replace(",", " ").split())) or [env_id]
     folders = {name: folder / re.sub(r"[/:]", "-", name) if len(env_ids) > 1 else folder for name in env_ids}
@@ -98,54 +87,10 @@ def sweep(
     for setting in settings:
         setting.entry()  # refuses a misspelt id before the first task trains
     for setting in settings:
-        _train(setting, chosen, jobs)
-    with plain_warnings():
-        try:
-            print_summary(group_runs(f"{algo}={setting.folder.logs(seed)}" for setting in settings for seed in chosen))
-        except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
-            click.echo(nothing_to_report)
-    click.echo(f"For the curves: {python_command('sb3_banana', 'plot', folder)}")
-
-
-def _train(given: "Sweep", seeds: list[int], jobs: int | None) -> None:
-    from filelock import FileLock, Timeout
-
-    from sb3_banana.zoo.sweep import train_seeds
-
-    layout, folder = given.folder, given.folder.path
-    folder.mkdir(parents=True, exist_ok=True)
+        run_sweep(setting, chosen, jobs)
     try:
-        with FileLock(layout.lock, timeout=0):
-            setting = given.with_recorded_settings()
-            setting.claim_folder()
-            if setting.conf != given.conf:
-                click.echo(
-                    f"{setting.algo}.yml has changed since this sweep began. It keeps its earlier settings, which are "
-                    f"in {setting.conf}. For the new ones, choose another folder with -f."
-                )
-            if finished := [seed for seed in seeds if layout.is_finished(seed)]:
-                click.echo(f"Skipping finished seeds: {', '.join(map(str, finished))}")
-            if waiting := [seed for seed in seeds if seed not in finished]:
-                cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-                jobs = min(jobs or cores, len(waiting))
-                click.echo(f"Seeds to train: {len(waiting)}, {jobs} at a time, in {folder}")
-                train_seeds(setting, waiting, jobs)
-    except Timeout:
-        raise ValueError(f"Another sweep is running in {folder}. Wait for it, or choose another folder.") from None
-    if unfinished := [str(seed) for seed in seeds if not layout.is_finished(seed)]:
-        raise ValueError(f"Seeds that did not finish: {', '.join(unfinished)}. The same command runs them again.")
-
-
-def _check_zoo_arguments(arguments: tuple[str, ...]) -> None:
-    if arguments and not arguments[0].startswith("-"):
-        raise ValueError(
-            f"Unexpected {arguments[0]!r}. Write seeds without spaces, as in --seeds 1,2,3 or --seeds 1-3."
-        )
-    for flag in (argument.partition("=")[0] for argument in arguments):
-        if not flag.strip("-"):
-            continue
-        # Zoo takes the start of a flag for the whole, and a value that is joined to a short one.
-        if own := next((_OWN_FLAGS[name] for name in _OWN_FLAGS if name.startswith(flag) or name == flag[:2]), None):
-            raise ValueError(f"{flag} stands for an option of the sweep itself. Give {own}, before any `--`.")
-        if any(name.startswith(flag) for name in _SEARCH_FLAGS):
-            raise ValueError("A sweep trains one setting. For a search, run `python -m rl_zoo3.train -optimize`.")
+        groups = group_runs(f"{algo}={setting.folder.logs(seed)}" for setting in settings for seed in chosen)
+        click.echo("\n" + as_markdown(summary_table(groups)))
+    except ValueError as nothing_to_report:  # too short for one episode: the sweep itself has succeeded
+        click.echo(nothing_to_report)
+    click.echo(f"For the curves: {python_command('sb3_banana', 'plot', folder)}")

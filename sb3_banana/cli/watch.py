@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sb3_banana.cli import _options
-from sb3_banana.cli._loading import load_checkpoint
-from sb3_banana.cli._report import plain_warnings
 
 if TYPE_CHECKING:
     from sb3_banana.analysis.playback import Moment
@@ -61,13 +59,12 @@ def watch(
         episodes = episodes or 1
     from sb3_banana.agents.environment import rebuild_env
     from sb3_banana.agents.models import load_model
-    from sb3_banana.analysis.playback import play_episodes
-    from sb3_banana.analysis.recording import count_frames, frame_rate, record_moments
+    from sb3_banana.analysis.playback import frame_rate, play_episodes
+    from sb3_banana.analysis.video import write_video
+    from sb3_banana.cli._loading import load_checkpoint
 
-    with plain_warnings():
-        model = load_model(load_checkpoint(source, activation), trust=trust)
-        env = rebuild_env(model, env_id, env_kwargs | {"render_mode": "rgb_array"})
-    with env:
+    model = load_model(load_checkpoint(source, activation), trust=trust)
+    with rebuild_env(model, env_id, env_kwargs | {"render_mode": "rgb_array"}) as env:
         fps = speed * frame_rate(env)
         moments = _printing_scores(play_episodes(model, env, episodes, seed, epsilon, steps))
         if output is None:
@@ -76,7 +73,7 @@ def watch(
             with closing(Window(f"{source}  (Space pauses, Esc quits)", 1 / fps)) as window:
                 _show(moments, window)
         else:
-            record_moments(moments, output, fps, count_frames(env, episodes or 1, steps), progress_bar=True)
+            write_video((moment.draw() for moment in moments), output, fps)
             click.echo(f"Wrote {output}")
 
 

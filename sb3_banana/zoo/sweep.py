@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 
 import gymnasium as gym
 import yaml
+from filelock import FileLock, Timeout
 
 from sb3_banana.agents.run_folder import RunFolder, SweepFolder
-from sb3_banana.analysis.runs import read_run
 from sb3_banana.entries import config
 from sb3_banana.entries.parsing import parse_values
 from sb3_banana.envs.backends import VARIABLES, choose_backend
@@ -57,6 +57,10 @@ class Sweep:
             return self
         with atomic_write(recorded_yaml) as file:
             file.write(yaml.safe_dump({self.env_id: before["conf"]}).encode())
+        print(
+            f"{self.algo}.yml has changed since this sweep began. It keeps its earlier settings, which are in "
+            f"{recorded_yaml}. For the new ones, choose another folder with -f."
+        )
         return replace(self, conf=str(recorded_yaml))
 
     def _arguments_of_finished_runs(self) -> list[dict[str, Any]]:
@@ -146,12 +150,26 @@ class Sweep:
         self.folder.finished_mark(seed).touch()
         return None
 
-    def fraction_done(self, seed: int) -> float:
-        try:
-            run = read_run(self.folder.logs(seed))
-            return min(run.lengths.sum() / float(run.settings["n_timesteps"]), 1.0)
-        except (OSError, ValueError, KeyError):  # Zoo is still writing its first files
-            return 0.0
+
+def run_sweep(sweep: Sweep, seeds: Sequence[int], jobs: int | None) -> None:
+    """Train those of the seeds that have not finished, ``jobs`` at a time or else one for each core."""
+    folder = sweep.folder
+    folder.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder.lock, timeout=0):
+            sweep = sweep.with_recorded_settings()
+            sweep.claim_folder()
+            if finished := list(filter(folder.is_finished, seeds)):
+                print(f"Skipping finished seeds: {', '.join(map(str, finished))}", flush=True)
+            if waiting := [seed for seed in seeds if seed not in finished]:
+                cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+                jobs = min(jobs or cores, len(waiting))
+                print(f"Seeds to train: {len(waiting)}, {jobs} at a time, in {folder.path}", flush=True)
+                train_seeds(sweep, waiting, jobs)
+    except Timeout:
+        raise ValueError(f"Another sweep is running in {folder.path}. Wait for it, or choose another folder.") from None
+    if unfinished := [str(seed) for seed in seeds if not folder.is_finished(seed)]:
+        raise ValueError(f"Seeds that did not finish: {', '.join(unfinished)}. The same command runs them again.")
 
 
 def train_seeds(sweep: Sweep, seeds: Sequence[int], jobs: int) -> None:
@@ -169,11 +187,9 @@ def train_seeds(sweep: Sweep, seeds: Sequence[int], jobs: int) -> None:
                     failure = sweep.conclude(seed, running.pop(seed).returncode)
                     outcome = f"failed: {failure} (see {sweep.folder.output(seed)})" if failure else "done"
                     print(f"Seed {seed} {outcome}", flush=True)
+                    bar.update()
                     if failure and not RunFolder.all_below(sweep.folder.logs(seed)):
                         waiting.clear()  # Zoo refused the setting, and would do so for every seed
-                if not bar.disable:
-                    ended = len(seeds) - len(waiting) - len(running)
-                    bar.update(ended + sum(map(sweep.fraction_done, running)) - bar.n)
         finally:
             for seed in running:  # in place of a signal, which on Windows would kill a seed before it has saved
                 sweep.folder.stop_mark(seed).touch()

@@ -148,6 +148,14 @@ def test_a_value_may_be_joined_to_a_short_flag(quick_zoo):
     assert "1 at a time, in here" in cli("sweep", "--seeds", "1-2", "-j1", "-f=here").stdout
 
 
+def test_a_flag_of_the_sweep_counts_however_zoo_would_let_it_be_written(quick_zoo):
+    Path("my.yml").write_text("Banana-v0:\n  tau: 0.1\n")
+    result = cli("sweep", "--seeds=1-2", "--conf", "my.yml", "--al", "dqn", "--job", 1, "--", "-n", 5, "-felsewhere")
+    assert "1 at a time, in elsewhere" in result.stdout
+    assert " ".join(quick_zoo.commands[2][6:-3]) == "--algo dqn --env Banana-v0 --num-threads 1 -conf my.yml -n 5"
+    assert "Usage:" in cli("sweep", "-n", 5, "--help").stdout
+
+
 @pytest.mark.parametrize("option", ["-tb boards", "--tensorboard=boards"])
 def test_each_seed_has_its_own_tensorboard_folder(quick_zoo, option):
     assert cli("sweep", "--seeds", 7, *option.split(), "-tags", "a").exit_code == 0

@@ -163,9 +163,10 @@ def test_pygame_in_place_of_pygame_ce_is_named_with_the_cure(monkeypatch):
     assert "pip install pygame-ce" in cli("play").stderr
 
 
-def test_a_gif_of_unforeseen_length_stops_at_the_limit():
-    with pytest.raises(ValueError, match="at most 1000 frames"):
-        video.write_video(np.zeros((1001, 4, 4, 3), np.uint8), "a.gif")
+def test_a_long_and_fast_gif_has_every_frame_at_a_speed_that_browsers_keep():
+    video.write_video((np.full((4, 4, 3), number % 2 * 255, np.uint8) for number in range(1001)), "a.gif", fps=200)
+    with Image.open("a.gif") as gif:
+        assert (gif.n_frames, gif.info["duration"]) == (1001, 20)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,6 @@ def test_a_gif_of_unforeseen_length_stops_at_the_limit():
         ("play", "no display"),
         ("watch ddqn -o a.avi", ".mp4 or .gif"),
         ("watch missing -o a.gif", "not a zip"),
-        ("watch ddqn -n 4 -o a.gif", "at most 1000 frames"),
         ("watch ddqn --speed nan -o a.gif", "at most 5"),
         ("watch ddqn --epsilon nan -o a.gif", "at most 1"),
         ("watch ddqn --env CartPole-v1 -o a.gif", "does not fit"),
