@@ -1,6 +1,6 @@
 """The ``MinAtar`` entry on all five games, beside the published scores of DQN. It needs the minatar extra.
 
-python -m benchmarks.minatar_games [--algos ddqn] [--games Breakout] [--seeds 7 8] [--folder runs/minatar]
+python -m benchmarks.minatar_games [--algos ddqn] [--games Breakout] [--seeds 9 10] [--folder runs/minatar]
 
 Finished runs in the folder are reused.
 """
@@ -39,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--algos", nargs="+", default=["ddqn"])
     parser.add_argument("--games", nargs="+", choices=PUBLISHED, default=PUBLISHED)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[7, 8], help="tuning saw 1 to 6, and 101")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[9, 10], help="tuning saw 1 to 8, and 101")
     parser.add_argument("--folder", type=Path, default=Path("runs/minatar"))
     args = parser.parse_args()
     th.set_num_threads(1)

@@ -158,7 +158,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--agents", nargs="+", choices=[*OURS, "DQN", "PPO"])
     parser.add_argument("--tasks", nargs="+", choices=[*REGISTERED, *OWN])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[31, 32], help="tuning saw 1 to 23, and from 100")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[41, 42], help="tuning saw 1 to 32, and from 100")
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--folder", type=Path, default=Path("runs/untuned"))
     args = parser.parse_args()

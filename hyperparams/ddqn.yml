@@ -160,13 +160,15 @@ LunarLander-v3:
   exploration_fraction: 0.1
   exploration_final_eps: 0.03
 
-# All five games of MinAtar. Their boards are mostly zeros, which the first layer skips.
+# All five games of MinAtar.
 MinAtar:
-  n_timesteps: 3000000
+  n_timesteps: 1000000
   n_envs: 16
-  policy: MlpPolicy # on the flattened board
+  policy: MlpPolicy
   policy_kwargs:
-    net_arch: [128, 128, 64]
+    net_arch: [128, 128]
+  scaling: true
+  planes: true # centres the board on the player, without which Asterix is hardly learned
   target_rule: double
   n_steps: 3
   cut_returns: false # tuned with returns that run on through random actions
@@ -174,14 +176,16 @@ MinAtar:
   gamma: 0.98
   tau: 0.05
   predict_with: target
-  learning_rate: lin_0.0008 # Asterix learns slowly with less, and SpaceInvaders stops improving early with more
+  learning_rate: 0.001
+  learning_rate_halved_at: 200000
   weight_decay: 0.1
-  batch_size: 128
+  batch_size: 64
   train_freq: 1 # steps of all 16 envs
-  buffer_size: 500000 # transitions, of up to 2 kB
+  replay_ratio: 0.08
+  buffer_size: 300000 # transitions, of up to 2 kB
   learning_starts: 10000
-  exploration_fraction: 0.1
-  exploration_final_eps: 0.002 # one random action can end an episode
+  exploration_steps: 50000
+  exploration_final_eps: 0.01 # one random action can end an episode
 
 # Any Atari game. Not tuned: Zoo's settings for DQN, with the double rule, a larger buffer and an earlier start.
 atari:
