@@ -135,6 +135,7 @@ Acrobot-v1:
   learning_starts: 1000
   exploration_fraction: 0.15
   exploration_final_eps: 0.1
+  exploration_hold: 40 # without held actions, an unlucky seed never reaches the goal
 
 LunarLander-v3:
   n_timesteps: 100000
