@@ -8,6 +8,7 @@ With another checkout of the package first on PYTHONPATH, and ``python -P``, it 
 """
 
 import argparse
+import math
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -61,19 +62,22 @@ def greedy(model: Any, observations: list, envs: list[Any]) -> Any:
 
 @cache
 def task_named(name: str) -> Task:
-    """For our own tasks, the poor score is that of random legal actions, and the good one that of the best."""
-    if name in REGISTERED:
-        return REGISTERED[name]
+    """A poor score that is not given is that of random legal actions. Our own tasks know their best actions."""
+    if name in OWN:
+        good = mean_score(OWN[name], lambda _, envs: map(OWN[name].best_action, envs), OWN_EPISODES)
+        task = Task(OWN[name], math.nan, good, OWN_EPISODES)
+    else:
+        task = REGISTERED[name]
     generator = np.random.default_rng(0)
 
-    def random_action(env: Any) -> int:
-        return generator.choice(
-            np.flatnonzero(env.action_masks()) if hasattr(env, "action_masks") else env.action_space.n
-        )
+    def random_action(observation: Any, env: Any) -> int:
+        mask = observation.get("action_mask") if isinstance(observation, dict) else None
+        mask = env.action_masks() if hasattr(env, "action_masks") else mask
+        return generator.choice(env.action_space.n if mask is None else np.flatnonzero(mask))
 
-    choices = (random_action, OWN[name].best_action)
-    poor, good = (mean_score(OWN[name], lambda _, envs, act=act: map(act, envs), OWN_EPISODES) for act in choices)  # type: ignore[misc]
-    return Task(OWN[name], poor, good, OWN_EPISODES)
+    if math.isnan(task.poor):
+        return task._replace(poor=mean_score(task.make, partial(map, random_action), task.episodes))
+    return task
 
 
 def measure(name: str, agent: str, seed: int, steps: int) -> dict[str, float]:
@@ -118,7 +122,7 @@ def print_shares(args: argparse.Namespace, names: list[str], agents: list[str], 
 
 
 def unseen(args: argparse.Namespace) -> None:
-    print_shares(args, list(UNSEEN), ["ddqn"], repeated=[])
+    print_shares(args, list(UNSEEN), ["ddqn"], repeated=["ddqn"])
 
 
 def eight(args: argparse.Namespace) -> None:

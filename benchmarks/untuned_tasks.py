@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
+from math import nan
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -68,11 +69,11 @@ EIGHT = {
     "DeepSea": Task(hard_tasks.DeepSea, 0, 0.99),
     "DoorKey-6x6": Task(partial(registered, "MiniGrid-DoorKey-6x6-v0"), 0.02, 0.96),
 }
-# Public tasks that were chosen beforehand, and run only once the recipe was fixed. The poor score is that of random
-# play. The good one is that of the best strategy in Blackjack, a win in every game, or a short way to MiniGrid's goal.
+# Public tasks that were chosen beforehand, and run only once the recipe was fixed. The poor score is measured by
+# random play. The good one is that of Blackjack's best strategy, a win in every game, or a short way to the goal.
 UNSEEN = {
-    "ConnectFour": Task(connect_four, -0.11, 1, episodes=500),
-    "DynamicObstacles": Task(partial(registered, "MiniGrid-Dynamic-Obstacles-6x6-v0"), -0.9, 0.93),
-    "Unlock": Task(partial(registered, "MiniGrid-Unlock-v0"), 0.02, 0.96),
-    "Blackjack": Task(partial(registered, "Blackjack-v1"), -0.39, -0.043, episodes=20_000),
+    "ConnectFour": Task(connect_four, nan, 1, episodes=500),
+    "DynamicObstacles": Task(partial(registered, "MiniGrid-Dynamic-Obstacles-6x6-v0"), nan, 0.93),
+    "Unlock": Task(partial(registered, "MiniGrid-Unlock-v0"), nan, 0.96),
+    "Blackjack": Task(partial(registered, "Blackjack-v1"), nan, -0.043, episodes=20_000),
 }
