@@ -1,6 +1,6 @@
 """Tasks that need memory, and actions with several branches.
 
-    python -m benchmarks.memory [TASK ...] [--seeds 11 12] [--ppo]
+    python -m benchmarks.memory [TASK ...] [--seeds 22 23] [--ppo]
 
 Each model is ``make_model(task, memory=True)`` with no other setting, and the switches get no memory. A score is the
 mean of 200 greedy episodes. The results are kept in a folder, and a run that is there already is not repeated.
@@ -54,8 +54,8 @@ class Switches(gym.Env):
 # Each task, with its number of steps.
 TASKS: dict[str, tuple[Callable[[], gym.Env], int]] = {
     "RepeatPrevious": (popgym.RepeatPreviousEasy, 20_000),
-    "PositionOnlyCartPole": (popgym.PositionOnlyCartPoleEasy, 50_000),
-    "NoisyPositionOnlyCartPole": (popgym.NoisyPositionOnlyCartPoleEasy, 100_000),
+    "PositionOnlyCartPole": (popgym.PositionOnlyCartPoleEasy, 150_000),
+    "NoisyPositionOnlyCartPole": (popgym.NoisyPositionOnlyCartPoleEasy, 200_000),
     "CountRecall": (popgym.CountRecallEasy, 150_000),
     "MineSweeper": (popgym.MineSweeperEasy, 300_000),
     "Switches": (Switches, 40_000),
@@ -90,7 +90,7 @@ def ppo_lstm(name: str, seed: int, seconds: float) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK", help=", ".join(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[22, 23], help="tuning saw 1 to 21")
     parser.add_argument("--steps", type=int, help="in place of each task's own number")
     parser.add_argument("--ppo", action="store_true", help="also train ppo_lstm, for as many CPU seconds")
     parser.add_argument("--folder", type=Path, default=Path("logs/memory"))

@@ -18,6 +18,9 @@ MEMORY = "episode_memory"  # its key in the observation
 MOST_NUMBERS = 2048  # so that a stored step takes at most 16 KiB more
 MOST_TALLIES = 512
 SUM_UNIT = 16  # a sum is kept as asinh(sum / SUM_UNIT), which is nearly linear up to there and then grows slowly
+# A network can hardly tell 13 from 14 by their size. So each count is also given as the hand of a clock with this many
+# hours, by its sine and cosine.
+HOURS = 4
 # An event is an observation with the action that led to it. Each row of the memory is as wide as an event, and is a
 # weighted sum of the rows one step before and of the new event. For wide events, the last rows are left out.
 ROWS: dict[str, dict[str, float]] = {
@@ -49,18 +52,22 @@ class Memory:
         self._width = n_seen + sum(actions.sizes)
         self._has_tallies = n_actions * n_seen <= MOST_TALLIES
         n_sums = self._width + n_actions * n_seen * self._has_tallies
-        names = list(ROWS)[: max(MOST_NUMBERS - n_sums, 0) // self._width]
+        is_count = [self._codes[key] is not None for key, part in parts.items() for _ in range(spaces.flatdim(part))]
+        self._counts = np.flatnonzero(is_count)
+        names = list(ROWS)[: max(MOST_NUMBERS - n_sums - 2 * len(self._counts), 0) // self._width]
         if len(names) < 2:
             raise ValueError(
-                f"memory=True takes observations and actions of at most {MOST_NUMBERS // 3} numbers together, and "
-                f"these have {self._width:,}. Stack a few frames instead, with frame_stack=4 or VecFrameStack."
+                f"memory=True takes observations and actions of at most {MOST_NUMBERS // 3} numbers together, or fewer "
+                f"if they are discrete, and these have {self._width:,}. Stack a few frames instead, with frame_stack=4 "
+                "or VecFrameStack."
             )
         self._weights = np.array([[ROWS[row].get(x, 0) for x in (*names, "event")] for row in names], np.float32)
         self._n_in_rows = len(names) * self._width
         self._action_flags = np.pad(actions.one_hots(), ((1, 0), (0, 0))).astype(np.float32)
         self._action_numbers = np.arange(1, n_actions + 1, dtype=np.float32)
         self._sum_weights = np.where(np.arange(n_sums) < self._width, 1 / SUM_UNIT, 1).astype(np.float32)
-        self.size = self._n_in_rows + n_sums
+        self._sums = slice(self._n_in_rows, self._n_in_rows + n_sums)
+        self.size = self._sums.stop + 2 * len(self._counts)
 
     def start(self, count: int) -> np.ndarray:
         return np.zeros((count, self.size + 1), np.float32)
@@ -77,8 +84,9 @@ class Memory:
         if self._has_tallies:  # what was seen after each action, such as the squares of a board that were opened
             tallies = (action == xp.asarray(self._action_numbers))[:, :, None] * seen[:, None]
             event = xp.concatenate([event, tallies.reshape(-1, len(self._sum_weights) - self._width)], axis=1)
-        sums = xp.arcsinh(xp.sinh(state[:, self._n_in_rows : -1]) + event * xp.asarray(self._sum_weights))
-        return xp.concatenate([rows.reshape(-1, self._n_in_rows), sums], axis=1)
+        sums = xp.sinh(state[:, self._sums]) + event * xp.asarray(self._sum_weights)
+        hands = xp.round(sums[:, xp.asarray(self._counts)] * SUM_UNIT) % HOURS * (2 * math.pi / HOURS)
+        return xp.concatenate([rows.reshape(-1, self._n_in_rows), xp.arcsinh(sums), xp.sin(hands), xp.cos(hands)], 1)
 
     def recall(self, observation: dict[str, Any], state: Any, episode_start: Any) -> dict[str, Any]:
         """An observation or a batch with its memory added, given the arguments of ``predict``."""

@@ -73,7 +73,9 @@ def test_the_memory_equals_a_plain_summary_of_the_episode():
             for event in events:
                 short, long = short + 0.25 * (event - short), long + 0.03 * (event - long)
             rows = [ago[0], ago[1], short, events[0], long, ago[0] - ago[1], ago[2], ago[3]]
-            expected = np.concatenate([*rows, np.arcsinh(sum(events) / 16), np.arcsinh(tallies.ravel())])
+            hands = 1j ** sum(events)[:3]
+            sums = [np.arcsinh(sum(events) / 16), np.arcsinh(tallies.ravel())]
+            expected = np.concatenate([*rows, *sums, hands.imag, hands.real])
             np.testing.assert_allclose(observation[MEMORY], expected, atol=1e-6)
 
 
