@@ -57,7 +57,7 @@ TASKS: dict[str, tuple[Callable[[], gym.Env], int]] = {
     "PositionOnlyCartPole": (popgym.PositionOnlyCartPoleEasy, 150_000),
     "NoisyPositionOnlyCartPole": (popgym.NoisyPositionOnlyCartPoleEasy, 200_000),
     "CountRecall": (popgym.CountRecallEasy, 150_000),
-    "MineSweeper": (popgym.MineSweeperEasy, 300_000),
+    "MineSweeper": (popgym.MineSweeperEasy, 800_000),
     "Switches": (Switches, 40_000),
     "Banana": (partial(gym.make, "Banana-v0"), 600_000),
 }

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -57,6 +58,8 @@ def open_env(
     agent: Agent, own: gym.Env | None, env_id: str | None, given: Options, to_evaluate: bool = False
 ) -> AbstractContextManager[gym.Env]:
     """A rebuilt environment, or else the user's ``own``, which stays open, with what the model or its entry added."""
+    if own is None and not (env_id or given or record_of(agent).env_id):
+        own = _copy_of_task(agent)
     if own is None:
         return rebuild_env(agent, env_id, given, to_evaluate)
     if not isinstance(own, gym.Env) or env_id or given:
@@ -64,12 +67,20 @@ def open_env(
     return nullcontext(_check_fit(_add_layers(own, record_of(agent), is_own=True), "this environment", agent))
 
 
+def _copy_of_task(agent: Any) -> gym.Env | None:
+    """For a task with no id, while the model still has it. Playing in the task itself would cut a training episode."""
+    with suppress(Exception):  # the model may have none within reach, and copying runs the task's own code
+        return deepcopy(agent.env.unwrapped.envs[0])
+    return None
+
+
 def rebuild_env(agent: Agent, env_id: str | None, given: Options, to_evaluate: bool = False) -> gym.Env:
     """``make_env``. With ``to_evaluate``, the run's ``--eval-env-kwargs`` apply too."""
     record = record_of(agent)
     if (name := env_id or record.env_id) is None:
         raise ValueError(
-            f"The model does not name its environment. Give it with --env, or env_id= in Python. {OWN_ENV_ADVICE}"
+            f"The model does not name its environment. If that is registered with gym.register, give its id with "
+            f"--env, or env_id= in Python. {OWN_ENV_ADVICE}"
         )
     try:
         for module in record.gym_packages:

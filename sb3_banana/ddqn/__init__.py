@@ -1,4 +1,15 @@
-"""The randomized Double DQN. Nothing in this package knows about bananas."""
+"""The randomized Double DQN. Start with ``ddqn.py`` and ``targets.py``. Nothing here knows about bananas.
+
+These words stand for helpers from other folders. With the class's default settings, only the first is at work.
+
+- A *twin* is compiled code that does the same arithmetic as a method, but faster. The twins make up the *fused* path.
+- A *review* looks at the replay buffer now and then. With ``scaling=True``, it measures the usual size of the inputs
+  and of a reward, the *unit*. With ``planes=True``, it finds the codes on a board, each of which gets a plane of flags.
+- A *race* chooses ``gamma="auto"`` and ``weight_decay="auto"``: a few copies of the networks learn with different
+  values, and the best score wins.
+- With ``novelty=True``, one more copy, the *scout*, is paid for finding new observations while rewards are rare.
+- Those copies are the model's *siblings*. Together with it they are the *team*, whose members play in *turns*.
+"""
 
 import sys
 

@@ -1,7 +1,7 @@
 """``DoubleDQN``: first the learning rule, then the loop that collects experience, then acting, and then the set-up.
 
 Your edits always take effect. While a method marked ``@twinned`` and all that it calls are unchanged, a compiled twin
-runs in its place. To stop inside one with a debugger, give the model ``fused=False``.
+runs in its place. For a debugger to stop there, set ``fused=False``. ``__init__.py`` explains our few other terms.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -52,7 +52,7 @@ from sb3_banana.storage.env_record import EnvRecord
 
 Observation = np.ndarray | dict[str, np.ndarray]
 Self = TypeVar("Self", bound="DoubleDQN")
-# The target network plays once it has moved this many times 1 / tau, so that its lag is a small part of the run.
+# The target network lags by about 1 / tau updates. It plays once the run is this many times as long as that lag.
 MATURE_TARGET = 20
 
 
@@ -89,14 +89,14 @@ class DoubleDQN(DQN):
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         replay_data = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-        replay_data = self._reviews.tamed(replay_data)  # with scaling=True, this clips a freak reward
+        replay_data = self._reviews.tamed(replay_data)  # scaling=True clips a rare, huge reward
         return mirror_half(replay_data, self._mirror) if self._mirror else replay_data
 
     def _penalize_gaps(self, replay_data: ReplayBufferSamples) -> ReplayBufferSamples:
         """Advantage learning (Bellemare et al. 2016): lower each reward by a share of how much worse its action is."""
         with th.no_grad():
             gaps = targets.action_gaps(self.q_net_target(replay_data.observations), replay_data.actions)
-        rewards = self._reviews.capped(replay_data.rewards, gaps)  # with scaling=True, a bad action's fine has a cap
+        rewards = self._reviews.capped(replay_data.rewards, gaps)  # scaling=True limits a bad action's penalty
         return replay_data._replace(rewards=rewards - self.gap_penalty * gaps)
 
     def _loss(self, replay_data: ReplayBufferSamples, selector: th.nn.Module, evaluator: th.nn.Module) -> th.Tensor:
@@ -383,7 +383,7 @@ class DoubleDQN(DQN):
         fused: bool = True,
     ) -> None:
         given = dict(locals())
-        # The owners of the model's state.
+        # Each part of the model's state lives in a small object of its own.
         self._settings, self._takeovers = settings.SettingsWatch(self._rules.names), Takeovers()
         self._epsilon, self._random_actions = exploration.Epsilon(), exploration.RandomActions()
         self._run, self._solving, self._reviews, self._team = Run(), SolveTracker(), Reviews(), Team()

@@ -48,20 +48,24 @@ def build(model: "DoubleDQN") -> None:
     adopt_env(model)
     space = model.observation_space
     model._memory = Memory(space, model.observation_fields, actions) if has_memory(space) else None
-    if model.scaling and not hasattr(model, "format_version"):
+    if model.scaling and not was_loaded(model):
         scaling.check_size(model.observation_space)
     # With its first seed, a model that is saved and loaded in rounds would play the same episodes in each.
     model.set_random_seed(
         None if model.seed is None else (model.seed + vars(model).pop("_seed_offset", model.lifetime_steps)) % 2**32
     )
     # A saved model may have been loaded only to play, so for it a buffer that is too large is no error yet.
-    with suppress(buffers.BufferTooLargeError) if hasattr(model, "format_version") else nullcontext():
+    with suppress(buffers.BufferTooLargeError) if was_loaded(model) else nullcontext():
         ensure_buffer(model)
     model.policy = model._make_policy().to(model.device)
     model._create_aliases()
     equip(model.policy, model.scaling, model.uses_masks, actions.sizes)
     model.batch_norm_stats = get_parameters_by_name(model.q_net, ["running_"])
     model.batch_norm_stats_target = get_parameters_by_name(model.q_net_target, ["running_"])
+
+
+def was_loaded(model: "DoubleDQN") -> bool:
+    return hasattr(model, "format_version")  # which only a zip gives it
 
 
 def make_policy(model: "DoubleDQN", **more: Any) -> Any:
@@ -99,7 +103,7 @@ def adopt_env(model: "DoubleDQN") -> None:
         return
     if (env := model.env_record.adopt(model.env)) is not model.env:
         model.env, model._vec_normalize_env, model._last_obs = env, unwrap_vec_normalize(env), None
-    if model.mirror or model.policy_class is not model.policy_aliases["MlpPolicy"]:  # it would only flatten them
+    if model.mirror or model.policy_class is not model.policy_aliases["MlpPolicy"]:  # an MLP ignores the axes
         buffers.check_frames_upright(env)
     if model.uses_masks:
         masks.check_not_normalized(model._vec_normalize_env)
@@ -118,7 +122,7 @@ def check_masks(model: "DoubleDQN", observations: Any, ended: list[dict[str, Any
         masks.check_step(observations, ended, model._actions.joint.n, model.num_timesteps)
         if model.known_masks is not None:
             note_masks(model.known_masks, observations)
-    elif model.mask_source == "auto" and not hasattr(model, "format_version"):  # a saved model goes on as it was
+    elif model.mask_source == "auto" and not was_loaded(model):  # a saved model goes on as it was
         mask_sources.check_none_missed(model.env)
 
 
@@ -127,7 +131,7 @@ def prepare_updates(model: "DoubleDQN") -> None:
         model._logger = configure_logger(model.verbose)
         model._apply_weight_decay()
     model._reviews.hold_when_due(model)
-    if not model._engine.is_fresh:  # or else all runs compiled, where the mode means nothing
+    if not model._engine.is_fresh:  # when everything is compiled, the mode makes no difference
         model.policy.set_training_mode(True)
     model._update_learning_rate(model.policy.optimizer)
 

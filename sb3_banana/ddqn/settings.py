@@ -50,7 +50,7 @@ class SettingsWatch(Owner):
 
 
 def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value in ("auto", "adaptive")
+    return isinstance(value, str) and value in ("auto", "adaptive")  # saved files have the second
 
 
 def or_auto(check: Check) -> Check:

@@ -19,7 +19,7 @@ APPLIED_BY = {
     "_sample_action": ("exploration_hold", "cut_returns"),
     "predict": ("exploration_hold", "cut_returns"),
 }
-# These may keep state of their own for the one network that they know, so no other can take its place in them.
+# A race runs the model's methods on several networks in turn. A user's own version of these may keep state for one.
 NEED_ONE_NETWORK = {"train", "_optimize", "_update_target", "collect_rollouts", "_sample_action", "predict"}
 
 
@@ -33,11 +33,13 @@ class Takeovers:
         self.rule_out_siblings = not NEED_ONE_NETWORK.isdisjoint(own)
         for method in own:
             if settings := [name for name in APPLIED_BY[method] if _is_in_use(model, name)]:
-                self._say(f"Your {method} applies these settings, or calls ours to do so: {', '.join(settings)}.")
+                names = ", ".join(settings)
+                self._say(f"These settings take effect only if your {method} uses them, or calls ours: {names}.")
         if self.rule_out_siblings and (model._team.raced or model.novelty):
             methods = " and ".join(sorted(NEED_ONE_NETWORK.intersection(own)))
             self._say(
-                f"With your own {methods}, only one network learns. So there is no race and no scout: "
+                f"With your own {methods}, only one network learns. So there is no race to choose settings, and no "
+                "scout to look for rewards: "
                 f"gamma is {model.gamma:g} and weight_decay is {model.weight_decay:g}."
             )
 
@@ -48,7 +50,7 @@ class Takeovers:
 
 
 def _is_overridden(model: "DoubleDQN", method: str) -> bool:
-    """Our algorithms, and any copy of their files, are the classes that bring rules for their settings."""
+    """Whether a subclass has written the method. Only our classes, and copies of them, define ``_rules``."""
     holder = next(each for each in (model, *type(model).__mro__) if method in vars(each))
     return "_rules" not in vars(holder)
 

@@ -7,7 +7,7 @@ import torch as th
 from torch.nn import functional as F
 
 TargetRule = Literal["randomized", "double", "vanilla"]
-Loss = Literal["mse", "huber"]
+Loss = Literal["mse", "huber"]  # the choices of the setting `loss`. Each has a branch in td_losses.
 Network = TypeVar("Network")
 
 
@@ -46,8 +46,11 @@ def action_gaps(q_values: th.Tensor, actions: th.Tensor) -> th.Tensor:
 def td_losses(q_taken: th.Tensor, targets: th.Tensor, loss: Loss, unit: float = 1.0) -> th.Tensor:
     """Each transition's loss.
 
-    ``"huber"``, which SB3's DQN uses, is linear for errors above a typical reward, ``unit``.
+    :param unit: The size of a typical reward under ``scaling=True``, and otherwise 1. A loss should be in rewards
+        squared, as ``unit**2 * f(error / unit)`` is, since the gradient is divided by ``unit**2``.
     """
-    if loss == "huber":
+    if loss == "mse":
+        return F.mse_loss(q_taken, targets, reduction="none")
+    if loss == "huber":  # SB3's choice, which is linear for errors above a typical reward
         return unit * F.smooth_l1_loss(q_taken, targets, reduction="none", beta=unit)
-    return F.mse_loss(q_taken, targets, reduction="none")
+    raise ValueError(f"td_losses in targets.py has no branch for loss={loss!r}. Add one.")

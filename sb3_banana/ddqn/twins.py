@@ -1,4 +1,8 @@
-"""What the compiled twins of ``DoubleDQN`` stand for. A test traces the torch path to prove that nothing is missing."""
+"""What the compiled twins of ``DoubleDQN`` stand for. A test traces the torch path to prove that nothing is missing.
+
+When code that is listed here has been changed, its part runs in torch. A new loss or setting need not be added.
+``"model: _loss"`` names a method of the model, and ``"torch: tanh"`` a function of a module.
+"""
 
 from typing import Any
 

@@ -69,7 +69,8 @@ def make_model(
     :param algo: ``"ddqn"`` or ``"rainbow"``.
     :param conf: Your own YAML file, or the name of a preset such as ``"ddqn-fast.yml"``.
     :param settings: Changes to the entry, such as ``gamma=0.9``, and ``seed``, ``verbose``, ``device`` or
-        ``tensorboard_log``. The number of steps and any callbacks go to ``learn``.
+        ``tensorboard_log``. For a subclass of yours, give it as ``algorithm_class``. The number of steps and
+        any callbacks go to ``learn``.
     """
     base = algorithms()[choice("algo", algo, ALGORITHMS)]
     flags = {name: settings.pop(name) for name in config.ZOO_FLAGS.keys() & settings.keys()}

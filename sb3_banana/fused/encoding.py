@@ -11,6 +11,8 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from sb3_banana.jit import compiled
 
 NOT_ONE_HOT = np.empty(0, np.int64)
+# Numba has no half or extended precision, and taking an origin off a wide unsigned number would wrap around.
+CONVERTED = dict.fromkeys("eg", "float32") | dict.fromkeys("ILQ", "int64")
 
 
 class Field(NamedTuple):
@@ -76,8 +78,8 @@ class Encoder:
         for key, n_values, start, choices, divisor in self.fields:
             values = observations[key] if isinstance(observations, dict) else observations
             values = values.reshape(-1, n_values)
-            if values.dtype.char in "eg":  # Numba has no half or extended precision
-                values = values[places].astype(np.float32)
+            if values.dtype.char in CONVERTED:
+                values = values[places].astype(CONVERTED[values.dtype.char])
                 _encode(values, np.arange(len(places)), rows, start, choices, divisor, self.origin)
             else:
                 _encode(values, places, rows, start, choices, divisor, self.origin)

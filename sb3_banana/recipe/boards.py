@@ -42,8 +42,9 @@ def find_board(space: spaces.Space) -> tuple[spaces.Space, np.ndarray] | None:
 
 def _most_codes(part: Any, n_channels: int) -> tuple[int, bool]:
     """How many codes other than 0 a board's space may hold, and whether they all lie within a span of 1."""
-    span = 1.0 if isinstance(part, spaces.MultiBinary) else float(part.high.max()) - float(part.low.min())
-    spare = 3 if part.dtype.kind == "f" else 0  # codes may be fractions
+    low, high = (0.0, 1.0) if isinstance(part, spaces.MultiBinary) else (float(part.low.min()), float(part.high.max()))
+    span = max(high, 0) - min(low, 0)
+    spare = 0 if part.dtype.kind != "f" else 7 if n_channels == 1 else 3  # codes may be fractions, as in board / 5
     return int(min(n_channels * span + spare, max(MOST_PLANES, n_channels))), span <= 1
 
 

@@ -13,6 +13,7 @@ from sb3_banana.spaces.actions import JointValues
 
 TAIL = 0.01  # this share of an input's values, at each end, does not count toward its scale
 FARTHEST_INPUT = 4  # a scale is chosen so that none of the other values lies farther from the centre
+NO_SPREAD = 1e-20  # what is left of a value that decays toward 0. Magnifying less than this could overflow.
 FLAG_SIZE = 0.35  # the least root mean square of all flags together
 # Each change of a scale disturbs what has been learned. So one is kept until it is this many times too small, or too
 # large. A good agent keeps to a narrow part of its task, which is no reason to magnify that part.
@@ -32,7 +33,7 @@ def wanted_scales(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     centre, factor = np.zeros(len(is_flag)), np.full(len(is_flag), max(FLAG_SIZE / math.sqrt(share_set or 1), 1.0))
     for column in np.flatnonzero(~is_flag):
         centre[column], spread = _centre_and_spread(np.sort(inputs[:, column].astype(float)))
-        factor[column] = 1 / spread if spread else 1.0
+        factor[column] = 1 / spread if spread > NO_SPREAD else 1.0
     return centre, factor, (inputs != inputs[0]).any(axis=0)
 
 

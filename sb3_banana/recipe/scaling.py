@@ -75,7 +75,8 @@ def from_origin(network: Any, observations: Any) -> Any:
         return observations
     parts = dict(observations) if isinstance(observations, dict) else {None: observations}
     for key, columns in precise_parts(network.observation_space).items():
-        parts[key] = parts[key] - network.origin[columns].to(parts[key].dtype).view(parts[key].shape[1:])
+        part = parts[key] if parts[key].is_signed() else parts[key].long()
+        parts[key] = part - network.origin[columns].to(part.dtype).view(part.shape[1:])
     return parts.get(None, parts)
 
 

@@ -18,9 +18,9 @@ MEMORY = "episode_memory"  # its key in the observation
 MOST_NUMBERS = 2048  # so that a stored step takes at most 16 KiB more
 MOST_TALLIES = 512
 SUM_UNIT = 16  # a sum is kept as asinh(sum / SUM_UNIT), which is nearly linear up to there and then grows slowly
-# A network can hardly tell 13 from 14 by their size. So each count is also given as the hand of a clock with this many
-# hours, by its sine and cosine.
-HOURS = 4
+# A network can hardly tell 13 from 14 by their size. So each count is also given as the hand of a clock with four
+# hours. This is where the hand points at each of them.
+HANDS = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.float32)
 # An event is an observation with the action that led to it. Each row of the memory is as wide as an event, and is a
 # weighted sum of the rows one step before and of the new event. For wide events, the last rows are left out.
 ROWS: dict[str, dict[str, float]] = {
@@ -52,14 +52,11 @@ class Memory:
         self._width = n_seen + sum(actions.sizes)
         self._has_tallies = n_actions * n_seen <= MOST_TALLIES
         n_sums = self._width + n_actions * n_seen * self._has_tallies
-        is_count = [self._codes[key] is not None for key, part in parts.items() for _ in range(spaces.flatdim(part))]
-        self._counts = np.flatnonzero(is_count)
-        names = list(ROWS)[: max(MOST_NUMBERS - n_sums - 2 * len(self._counts), 0) // self._width]
+        names = list(ROWS)[: max(MOST_NUMBERS - n_sums, 0) // self._width]
         if len(names) < 2:
             raise ValueError(
-                f"memory=True takes observations and actions of at most {MOST_NUMBERS // 3} numbers together, or fewer "
-                f"if they are discrete, and these have {self._width:,}. Stack a few frames instead, with frame_stack=4 "
-                "or VecFrameStack."
+                f"memory=True takes observations and actions of at most {MOST_NUMBERS // 3} numbers together, and "
+                f"these have {self._width:,}. Stack a few frames instead, with frame_stack=4 or VecFrameStack."
             )
         self._weights = np.array([[ROWS[row].get(x, 0) for x in (*names, "event")] for row in names], np.float32)
         self._n_in_rows = len(names) * self._width
@@ -67,6 +64,9 @@ class Memory:
         self._action_numbers = np.arange(1, n_actions + 1, dtype=np.float32)
         self._sum_weights = np.where(np.arange(n_sums) < self._width, 1 / SUM_UNIT, 1).astype(np.float32)
         self._sums = slice(self._n_in_rows, self._n_in_rows + n_sums)
+        is_count = [self._codes[key] is not None for key, part in parts.items() for _ in range(spaces.flatdim(part))]
+        has_room = self._sums.stop + 2 * sum(is_count) <= MOST_NUMBERS
+        self._counts = np.flatnonzero(is_count if has_room else [])
         self.size = self._sums.stop + 2 * len(self._counts)
 
     def start(self, count: int) -> np.ndarray:
@@ -85,8 +85,9 @@ class Memory:
             tallies = (action == xp.asarray(self._action_numbers))[:, :, None] * seen[:, None]
             event = xp.concatenate([event, tallies.reshape(-1, len(self._sum_weights) - self._width)], axis=1)
         sums = xp.sinh(state[:, self._sums]) + event * xp.asarray(self._sum_weights)
-        hands = xp.round(sums[:, xp.asarray(self._counts)] * SUM_UNIT) % HOURS * (2 * math.pi / HOURS)
-        return xp.concatenate([rows.reshape(-1, self._n_in_rows), xp.arcsinh(sums), xp.sin(hands), xp.cos(hands)], 1)
+        hours = xp.asarray(xp.round(sums[:, xp.asarray(self._counts)] * SUM_UNIT), dtype=xp.int64) % len(HANDS)
+        hands = [xp.asarray(axis)[hours] for axis in HANDS.T] if len(self._counts) else []
+        return xp.concatenate([rows.reshape(-1, self._n_in_rows), xp.arcsinh(sums), *hands], axis=1)
 
     def recall(self, observation: dict[str, Any], state: Any, episode_start: Any) -> dict[str, Any]:
         """An observation or a batch with its memory added, given the arguments of ``predict``."""

@@ -81,3 +81,13 @@ def test_a_function_is_only_compared_and_random_play_obeys_masks():
     assert verdict.random_score == pytest.approx(0.1) and verdict.causes == [] and "no better" in verdict.text
     with pytest.raises(ValueError, match="episodes must be"):
         diagnose("ddqn", 9)
+
+
+def test_a_task_with_no_id_is_played_in_a_copy_while_the_model_has_it(tmp_path):
+    model = small_model(task := Cue()).learn(75)
+    state = task.np_random.bit_generator.state
+    assert diagnose(model, 10) == diagnose(model, 10, env=Cue())
+    assert task.np_random.bit_generator.state == state
+    model.save(tmp_path / "model.zip")
+    with pytest.raises(ValueError, match="does not name its environment"):
+        diagnose(tmp_path / "model.zip")

@@ -403,3 +403,8 @@ def test_a_private_name_that_torch_has_lost_means_the_torch_path(monkeypatch, ca
     monkeypatch.setattr("sb3_banana.fused.verdict.TENSOR_HOOKS", ("_renamed_hooks",))
     assert make(verbose=1).learn(40)._n_updates == 5
     assert "Update path: torch (the fused path cannot inspect this model" in capsys.readouterr().out
+
+
+def test_a_loss_that_has_no_branch_is_refused():
+    with pytest.raises(ValueError, match="no branch for loss='mine'"):
+        targets.td_losses(th.zeros(1, 1), th.ones(1, 1), "mine")

@@ -36,8 +36,8 @@ def test_a_train_that_moves_the_target_network_every_20_updates_is_not_refused()
 )
 def test_the_settings_in_use_that_a_method_takes_over_are_named_once(cls, method, named, unnamed, capsys):
     cls("MlpPolicy", "CartPole-v1", **SMALL).learn(20).learn(20)
-    (message,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Your")]
-    assert re.match(f"Your {method} .*{named}", message)
+    (message,) = [line for line in capsys.readouterr().err.splitlines() if "only if your" in line]
+    assert re.search(f"only if your {method} .*{named}", message)
     assert unnamed not in message
 
 
@@ -48,7 +48,7 @@ def test_sb3s_own_train_and_loop_can_be_borrowed(capsys):
     model = Stock("MlpPolicy", "CartPole-v1", exploration_fraction=0.5, max_grad_norm=10, scaling=True, **SMALL)
     assert model.learn(100).exploration_rate == 0.01
     assert (model.q_net.features_extractor.factor != 1).any()
-    assert "Your train applies" in capsys.readouterr().err
+    assert "only if your train uses" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])

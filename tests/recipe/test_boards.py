@@ -49,6 +49,14 @@ def test_the_channels_may_come_first_or_last(shape, read_as):
     assert boards.find_board(spaces.Box(0, 1, shape))[1].shape == read_as
 
 
+@pytest.mark.parametrize("codes", [np.arange(1, 5), np.arange(-4, 0), np.arange(6, dtype=np.float32) / 5])
+def test_each_code_gets_a_plane_wherever_the_codes_lie(codes):
+    extractor = boards.PlanesExtractor(spaces.Box(codes.min(), codes.max(), (6, 7), codes.dtype))
+    values = th.tensor(np.resize(codes, (2, 42))).float()
+    extractor.fit(values, values, th.zeros(2, 1))
+    assert extractor.codes[extractor.codes != boards.UNUSED].tolist() == codes[codes != 0].tolist()
+
+
 @pytest.mark.parametrize("task", [Chase, Battery, Shop, Scheduler])
 def test_coordinates_and_counts_stay_numbers(task):
     assert not isinstance(make_model(task(), **SMALL).q_net.features_extractor, boards.PlanesExtractor)

@@ -60,6 +60,23 @@ def test_inputs_are_centred_and_scaled_but_flags_keep_their_zeros():
     assert factor.tolist() == pytest.approx([1, 1, 1.5**0.5 / 2, 1.5**0.5 / 200])
 
 
+def test_what_is_left_of_a_decaying_value_is_not_magnified():
+    trace = np.r_[np.zeros(500), 1e-42, 0.25].astype(np.float32)
+    assert fitting.wanted_scales(trace[:, None])[1].tolist() == [1]
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.uint64])
+def test_wide_unsigned_observations_may_lie_below_their_origin(dtype):
+    def model(fused):
+        space = spaces.Box(0, 2**31, (1,), dtype)
+        env = TransformObservation(gym.make("CartPole-v1"), lambda x: (1e9 + 100 * x[2:3]).astype(dtype), space)
+        return DoubleDQN("MlpPolicy", env, scaling=True, fused=fused, seed=0).learn(100)
+
+    fast = model(fused=True)
+    assert fast.q_net.origin.item() == pytest.approx(1e9, abs=20)
+    assert_paths_agree(fast, model(fused=False))
+
+
 def test_wide_one_hot_inputs_are_enlarged():
     centre, factor = fitting.input_scales(np.eye(400), np.zeros(400), np.ones(400))
     assert not centre.any()

@@ -119,6 +119,7 @@ def test_the_memory_of_a_board_has_a_limit():
 
     space = model((10, 10, 4)).observation_space
     assert (space["observation"].shape, space[MEMORY].shape[0] <= MOST_NUMBERS) == ((10, 10, 4), True)
+    assert make(Noise(spaces.Discrete(500)), buffer_size=10).observation_space[MEMORY].shape == (4 * 505,)  # no hands
     with pytest.raises(ValueError, match="at most 682 numbers"):
         model((30, 30))
 
