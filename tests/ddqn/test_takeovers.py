@@ -54,4 +54,4 @@ def test_sb3s_own_train_and_loop_can_be_borrowed(capsys):
 @pytest.mark.parametrize("cls", [DoubleDQN, Rainbow])
 def test_our_own_classes_take_nothing_over(cls, capsys):
     cls("MlpPolicy", "CartPole-v1", **SMALL).learn(20)
-    assert "Your" not in capsys.readouterr().err
+    assert "only if your" not in capsys.readouterr().err

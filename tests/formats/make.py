@@ -106,6 +106,7 @@ KINDS = {
     "scouting": Kind(DoubleDQN, lambda: gym.make("FrozenLake-v1"), MLP | RACING | {"novelty": True}),
     "board": Kind(DoubleDQN, Snake, MLP | {"planes": True, "scaling": True}),
     "memory": Kind(DoubleDQN, Branches, MLP | {"memory": True}),
+    "counting": Kind(DoubleDQN, lambda: gym.make("FrozenLake-v1"), MLP | {"memory": True}),
 }
 SETTINGS = ("tau", "exploration_decay", "exploration_fraction", "gap_penalty", "mirror", "n_steps", "predict_with")
 
