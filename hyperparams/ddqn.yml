@@ -162,7 +162,7 @@ LunarLander-v3:
   exploration_final_eps: 0.03
 
 # All five games of MinAtar.
-MinAtar:
+MinAtar: &minatar
   n_timesteps: 1000000
   n_envs: 16
   policy: MlpPolicy
@@ -187,6 +187,10 @@ MinAtar:
   learning_starts: 10000
   exploration_steps: 50000
   exploration_final_eps: 0.01 # one random action can end an episode
+
+MinAtar/SpaceInvaders-v1:
+  <<: *minatar
+  n_timesteps: 1600000 # this game takes longer to learn
 
 # Any Atari game. Not tuned: Zoo's settings for DQN, with the double rule, a larger buffer and an earlier start.
 atari:
