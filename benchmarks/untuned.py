@@ -54,7 +54,10 @@ def flattened(make: Callable[[], gym.Env]) -> gym.Env:
 
 def greedy(model: Any, observations: list, envs: list[Any]) -> Any:
     first = observations[0]
-    batch = {key: np.array([each[key] for each in observations]) for key in first} if isinstance(first, dict) else None
+    batch: Any = (
+        {key: np.array([each[key] for each in observations]) for key in first} if isinstance(first, dict) else None
+    )
+    batch = tuple(zip(*observations, strict=True)) if isinstance(first, tuple) else batch
     takes_masks = isinstance(model, DoubleDQN | MaskablePPO) and hasattr(envs[0].unwrapped, "action_masks")
     masks = {"action_masks": np.array([env.unwrapped.action_masks() for env in envs])} if takes_masks else {}
     return model.predict(batch or np.array(observations), deterministic=True, **masks)[0]

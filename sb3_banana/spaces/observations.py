@@ -158,6 +158,8 @@ def as_model_sees(
     observation: Any, mask: Any, space: Any, fields: Any, uses_masks: bool, known_masks: Any, actions: Actions
 ) -> Any:
     """An observation for ``predict`` in the model's ``space``, whether it comes from the wrapper or from below it."""
+    if fields and isinstance(observation, list | np.ndarray) and _is_table_of_tuples(observation, fields):
+        raise ValueError("Give a batch of Tuple observations as a tuple of their parts: tuple(zip(*observations)).")
     if fields and not (isinstance(observation, dict) and observation.keys() >= fields.keys()):
         observation = flatten(observation, fields)
     elif fields:  # the keys fit, but there may be text, lone numbers and tables among the parts
@@ -168,6 +170,11 @@ def as_model_sees(
     if mask is None and uses_masks and MASK not in observation:
         mask = observation[BRANCH_MASK] if BRANCH_MASK in observation else _look_up(known_masks, observation, space)
     return observation if mask is None else _with_mask(observation, mask, actions)
+
+
+def _is_table_of_tuples(observation: Any, fields: Fields) -> bool:
+    """For a Tuple of lone numbers, the rows of a table could be either the observations or their parts."""
+    return all(len(path) == 1 and not shape for path, _, shape in fields.values()) and np.ndim(observation) > 1
 
 
 def note_masks(known_masks: KnownMasks, observations: dict[str, np.ndarray]) -> None:

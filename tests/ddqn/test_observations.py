@@ -68,3 +68,13 @@ def test_keys_that_would_get_the_same_name_are_both_kept():
     whole = spaces.Dict({"pos.x": spaces.Discrete(2), "pos_x": spaces.Discrete(3)})
     env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: {"pos.x": 1, "pos_x": 2}, whole)
     assert ReadableObservation(env).reset()[0] == {"pos_x": 1, "_pos_x": 2}
+
+
+def test_a_table_of_tuples_is_refused_since_it_could_be_read_either_way():
+    model, hands = DoubleDQN("MlpPolicy", "Blackjack-v1", seed=0), [(20, 1, 0), (4, 9, 1), (1, 0, 1)]
+    singly = [model.predict(hand, deterministic=True)[0] for hand in hands]
+    assert model.predict(tuple(zip(*hands, strict=True)), deterministic=True)[0].tolist() == singly
+    assert model.predict(np.array(hands[0]), deterministic=True)[0] == singly[0]
+    for table in (hands, np.array(hands)):
+        with pytest.raises(ValueError, match="as a tuple of their parts"):
+            model.predict(table)
