@@ -14,7 +14,8 @@ def test_three_commands_give_the_figure_and_the_table(zoo, monkeypatch):
     def train_here(sweep, seeds, jobs):  # a process for each run would spend most of its time on imports
         for seed in seeds:
             flags = ("--algo", sweep.algo, "--env", sweep.env_id, "--seed", seed, "-f", sweep.folder.logs(seed))
-            zoo("train", *flags, *sweep.zoo_arguments, "learning_starts:490", "--eval-freq", 250, "--eval-episodes", 1)
+            short = ("learning_starts:490", "n_envs:1", "--eval-freq", 250, "--eval-episodes", 1)
+            zoo("train", *flags, *sweep.zoo_arguments, *short)
             sweep.conclude(seed, 0)
 
     monkeypatch.setattr("sb3_banana.zoo.sweep.train_seeds", train_here)

@@ -115,7 +115,7 @@ def test_a_rollout_that_overshoots_does_not_turn_the_learning_rate_negative(rate
 @pytest.mark.parametrize(
     "settings", [{}, {"n_envs": 16}, {"n_envs": 63}, {"train_freq": 1}, {"train_freq": 3}], ids=str
 )
-@pytest.mark.parametrize("task", ["Acrobot-v1", "CartPole-v1"])
+@pytest.mark.parametrize("task", ["FrozenLake-v1", "CartPole-v1"])
 def test_the_pace_of_updates_is_the_entrys(task, settings):
     model = make_model(task, **settings, **UNRACED).learn(1000)
     assert model._n_updates == pytest.approx((model.num_timesteps - 200) / 2, abs=32)

@@ -16,6 +16,7 @@ from sb3_banana import DoubleDQN, register_with_zoo, suites
 from sb3_banana.entries.config import PRESETS, read_entry
 from sb3_banana.entries.parsing import parse_values
 from sb3_banana.envs.banana import BananaEnv
+from sb3_banana.suites import register_minatar
 from tests.ddqn.toys import Scripted, assert_same_state
 from tests.zoo.conftest import HEAD
 
@@ -51,6 +52,9 @@ ENTRIES = [
 
 @pytest.mark.parametrize(("preset", "env_id"), ENTRIES)
 def test_every_shipped_entry_is_found_and_runs(train, preset, env_id, capsys):
+    if env_id.startswith("MinAtar"):
+        pytest.importorskip("minatar")
+        register_minatar()
     if "box2d" in str(gym.spec(env_id).entry_point):
         pytest.importorskip("Box2D")
     algo = preset.removesuffix(".yml")
